@@ -1,0 +1,116 @@
+"""A small vocabulary for writing an ONNX graph in one precision. Tensors are their names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from ssd_deploy.checkpoint import Ranges
+
+Operand = str | float | Sequence[int] | np.ndarray
+
+
+class Builder:
+    """`precision` is "fp32", "fp16" or "int8". INT8 is fp32 with Q/DQ pairs around the tensors that `ranges` names."""
+
+    def __init__(self, precision: str, ranges: Ranges) -> None:
+        self.half = precision == "fp16"
+        self.ranges = ranges if precision == "int8" else {}
+        self.nodes: list[NodeProto] = []
+        self.initializers: list[TensorProto] = []
+        self.quantizable: dict[str, str] = {}  # stable name -> tensor; calibration measures these
+        self._steps: dict[str, np.ndarray] = {}  # dequantized tensor -> its quantization step
+        self._constants: dict[object, str] = {}
+
+    def op(self, kind: str, *inputs: Operand, name: str | None = None, **attributes: Any) -> str:
+        """Add a node. Python floats and float arrays become float32 constants, and integers int64."""
+        output = name or f"{kind}_{len(self.nodes)}"
+        operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(kind, operands, [output], output, **attributes))
+        return output
+
+    def constant(self, value: Any, dtype: type | None = None) -> str:
+        array = np.asarray(value)
+        array = array.astype(dtype or (np.float32 if array.dtype.kind == "f" else np.int64))
+        key = (array.dtype.str, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = f"constant_{len(self.initializers)}"
+            self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
+        return self._constants[key]
+
+    def weight(self, value: Any) -> str:
+        """A constant in the working precision."""
+        return self.constant(value, np.float16 if self.half else np.float32)
+
+    def narrow(self, x: str) -> str:
+        """float32 -> the working precision."""
+        return self.op("Cast", x, to=TensorProto.FLOAT16) if self.half else x
+
+    def widen(self, x: str) -> str:
+        """The working precision -> float32."""
+        return self.op("Cast", x, to=TensorProto.FLOAT) if self.half else x
+
+    def size(self, x: str, axis: int) -> str:
+        return self.op("Gather", self.op("Shape", x), [axis])
+
+    def shape(self, *sizes: str | int) -> str:
+        return self.op("Concat", *(size if isinstance(size, str) else [size] for size in sizes), axis=0)
+
+    def reshape(self, x: str, *sizes: str | int) -> str:
+        """As in ONNX, 0 keeps that axis's size and -1 takes what is left."""
+        static = [size for size in sizes if isinstance(size, int)]
+        return self.op("Reshape", x, static if len(static) == len(sizes) else self.shape(*sizes))
+
+    def transpose(self, x: str, *order: int) -> str:
+        return self.op("Transpose", x, perm=order)
+
+    def mean_of_rows(self, x: str) -> str:
+        """[..., rows, C] -> float32 [..., 1, C]. As a product it is ten times faster than ReduceMean on a CPU."""
+        rows = self.size(x, -2)
+        # The sum is taken at 1/256 of its size, which keeps both it and its weights within fp16's range.
+        weights = self.op("Expand", self.weight(1 / 256), self.shape(1, rows))
+        share = self.op("Div", 256.0, self.op("Cast", rows, to=TensorProto.FLOAT))
+        return self.op("Mul", self.widen(self.op("MatMul", weights, x)), share)
+
+    def quantize(self, x: str, name: str) -> str:
+        """Mark `x` as a tensor that INT8 holds in 8 bits."""
+        self.quantizable[name] = x
+        if name not in self.ranges:
+            return x
+        low, high = min(self.ranges[name][0], 0.0), max(self.ranges[name][1], 1e-6)
+        step = np.float32((high - low) / 255)
+        grid = self.constant(step), self.constant(round(-low / step), np.uint8)
+        restored = self.op("DequantizeLinear", self.op("QuantizeLinear", x, *grid), *grid)
+        self._steps[restored] = np.asarray(step)
+        return restored
+
+    def conv(self, x: str, kernel: np.ndarray, bias: np.ndarray | None = None, stride: int = 1, groups: int = 1) -> str:
+        """A convolution that keeps the size. It runs in INT8 if `x` does."""
+        if x in self._steps:
+            weights, steps = self._int8(kernel, axis=0)
+            steps = steps * self._steps[x]
+            operands = [weights]
+            if bias is not None:
+                operands.append(self._dequantized(np.round(bias / steps), np.int32, steps, axis=0))
+        else:
+            operands = [self.weight(kernel)] + ([] if bias is None else [self.weight(bias)])
+        side = kernel.shape[-1]
+        return self.op(
+            "Conv", x, *operands, kernel_shape=[side] * 2, pads=[side // 2] * 4, strides=[stride] * 2, group=groups
+        )
+
+    def linear(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        """`matrix` is [outputs, inputs], as PyTorch stores it. It runs in INT8 if `x` does."""
+        weights = self._int8(matrix.T, axis=1)[0] if x in self._steps else self.weight(matrix.T)
+        return self.op("Add", self.op("MatMul", x, weights), self.weight(bias))
+
+    def _int8(self, weights: np.ndarray, axis: int) -> tuple[str, np.ndarray]:
+        others = tuple(i for i in range(weights.ndim) if i != axis)
+        # The floor keeps the bias of a dead channel within int32.
+        steps = np.maximum(np.abs(weights).max(others, keepdims=True), 1e-3) / 127
+        return self._dequantized(np.round(weights / steps), np.int8, steps.ravel(), axis), steps.ravel()
+
+    def _dequantized(self, values: np.ndarray, dtype: type, steps: np.ndarray, axis: int) -> str:
+        zeros = self.constant(np.zeros(len(steps)), dtype)
+        return self.op("DequantizeLinear", self.constant(values, dtype), steps, zeros, axis=axis)

@@ -1,0 +1,100 @@
+"""The whole ONNX graph, written straight from a checkpoint's arrays. docs/onnx.md describes its inputs and outputs."""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ssd_deploy import __version__
+from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint
+from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES
+from ssd_deploy.errors import InputError
+from ssd_deploy.export import ONNX_FORMAT_VERSION
+from ssd_deploy.export.builder import Builder
+from ssd_deploy.export.graph_backbone import backbone
+from ssd_deploy.export.graph_regression import Regression
+from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, sampling_matrix, unit_rms
+from ssd_deploy.resnet import backbone_weights
+
+OPSET = 18
+MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
+
+
+def build_graph(checkpoint: Checkpoint, precision: str = "fp32") -> onnx.ModelProto:
+    return trace(checkpoint, precision)[0]
+
+
+def trace(checkpoint: Checkpoint, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """The model, and the tensors that INT8 would quantize, by their stable names."""
+    if precision == "int8" and not checkpoint.int8_ranges:
+        raise InputError("this checkpoint has no INT8 calibration. Run: ssd-deploy export CHECKPOINT --precision int8")
+    config = checkpoint.config
+    g = Builder(precision, checkpoint.int8_ranges)
+    used = g.op("Cast", g.op("Greater", "groups", g.constant(-1, np.int32)), to=TensorProto.FLOAT)
+    try:
+        logits = Regression(g, checkpoint)(_similarity_pyramid(g, checkpoint, used))
+    except KeyError as error:
+        raise InputError(f"the checkpoint lacks the tensor {error}.") from error
+
+    batch, classes, shots = g.size("image", 0), g.size("groups", 0), g.size("groups", 1)
+    maps = g.reshape(g.op("Relu", logits), batch, classes, shots, g.size(logits, 2), g.size(logits, 3))
+    shares = g.op("Div", used, g.op("Mul", g.op("ReduceSum", used, [1]), config.density_scale))
+    g.op("ReduceSum", g.op("Mul", maps, g.reshape(shares, 0, 0, 1, 1)), [2], keepdims=0, name="density")
+    g.op("ReduceSum", "density", [2, 3], keepdims=0, name="count")
+
+    tensor = helper.make_tensor_value_info
+    inputs = [
+        tensor("image", TensorProto.UINT8, ["batch", "height", "width", 3]),
+        tensor("boxes", TensorProto.FLOAT, ["batch", "boxes", 4]),
+        tensor("exemplars", TensorProto.FLOAT, ["exemplars", config.exemplar_size]),
+        tensor("groups", TensorProto.INT32, ["classes", "shots"]),
+    ]
+    outputs = [
+        tensor("density", TensorProto.FLOAT, ["batch", "classes", "density_height", "density_width"]),
+        tensor("count", TensorProto.FLOAT, ["batch", "classes"]),
+        tensor("encoded", TensorProto.FLOAT, ["batch", "boxes", config.exemplar_size]),
+    ]
+    model = helper.make_model(
+        helper.make_graph(g.nodes, f"ssd-{config.preset}", inputs, outputs, g.initializers),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=8,
+        producer_name="ssd-deploy",
+        producer_version=__version__,
+    )
+    header = {"format": ONNX_FORMAT_VERSION, "config": config.to_dict(), "precision": precision}
+    helper.set_model_props(model, {METADATA_KEY: json.dumps(header)})
+    return model, g.quantizable
+
+
+def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, used: str) -> list[str]:
+    """For each stage [B * N * K, (G, levels), H, W]. Also emits the `encoded` output."""
+    config = checkpoint.config
+    cells = config.grid**2
+    key_bias = g.op("Mul", g.op("Sub", 1.0, g.op("Unsqueeze", used, [2])), np.full(cells, MASKED_LOGIT))
+    key_bias = g.narrow(g.reshape(key_bias, 0, 1, -1))
+    picks = g.op("Max", "groups", g.constant(0, np.int32))
+    stages, encoded, offset = [], [], 0
+    for stage, levels in enumerate(backbone(g, backbone_weights(), "image")):
+        channels, stride = STAGE_CHANNELS[stage], STAGE_STRIDES[stage]
+        height, width = (g.op("Div", g.size("image", axis), [stride]) for axis in (1, 2))
+        rows = sampling_matrix(g, "boxes", 1, stride, height, config.grid)
+        columns = sampling_matrix(g, "boxes", 0, stride, width, config.grid)
+        enhance = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias)
+        similarities = []
+        for index, level in enumerate(levels):
+            level = unit_rms(g, level, channels)
+            pooled = roi_align(g, level, rows, columns, config.grid, channels)
+            encoded.append(pooled)
+            given = g.narrow(g.op("Slice", "exemplars", [offset], [offset + cells * channels], [1]))
+            offset += cells * channels
+            given = g.op("Expand", given, g.shape(g.size("image", 0), 1, 1))
+            exemplars = g.op("Gather", g.op("Concat", pooled, given, axis=1), picks, axis=1)
+            image, exemplars = g.reshape(level, 0, 1, -1, channels), g.reshape(exemplars, 0, 0, -1, channels)
+            if config.enhancement:
+                image, exemplars = enhance(image, exemplars, f"enhance.{stage}.{index}")
+            similarities.append(g.reshape(cosine(g, image, exemplars, channels), -1, cells, 1, height, width))
+        stacked = g.reshape(g.op("Concat", *similarities, axis=2), 0, cells * len(levels), height, width)
+        stages.append(g.op("Relu", stacked))
+    g.op("Identity", g.widen(g.op("Concat", *encoded, axis=2)), name="encoded")
+    return stages

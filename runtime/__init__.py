@@ -1,0 +1,1 @@
+"""Running a model: scaling, tiling, backends, engines, batches, evaluation, benchmarks and the server."""

@@ -1,0 +1,92 @@
+"""ONNX Runtime, on the CPU or CUDA."""
+
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import psutil
+
+from ssd_deploy.checkpoint import METADATA_KEY, parse_header
+from ssd_deploy.errors import BackendError, InputError, install_command
+from ssd_deploy.export import ONNX_FORMAT_VERSION
+from ssd_deploy.files import cached, short_hash
+from ssd_deploy.runtime.backends.base import Backend, Feed
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+FATAL_ONLY = 4  # errors reach us as exceptions; the log would print them twice
+
+
+class OnnxBackend(Backend):
+    name = "onnx"
+
+    def __init__(self, path: Path, device: str = "cpu", threads: int | None = None, optimised: bool = False) -> None:
+        """`optimised` says that `path` came from `optimise_for_this_cpu`."""
+        self.device = device
+        options = session_options(threads)
+        if optimised:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            self.session = ort.InferenceSession(path, options, _providers(device), enable_fallback=False)
+        except BackendError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            fault = InputError if device == "cpu" else BackendError
+            raise fault(f"ONNX Runtime cannot load {path} on {device}: {error}") from error
+        # It lists CUDA even when that cannot load, and then runs on the CPU without a word.
+        if device == "cuda" and CUDA not in self.session.get_providers():
+            raise BackendError(f"ONNX Runtime could not start CUDA. Install its libraries: {install_command('cuda')}")
+        description = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        header = parse_header(description, ONNX_FORMAT_VERSION, path)
+        self.config, self.precision = header["config"], header["precision"]
+
+    def run(self, feed: Feed, output: str) -> np.ndarray:
+        try:
+            return self.session.run([output], feed)[0]
+        except Exception as error:
+            raise BackendError(f"{self} failed: {error}") from error
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def session_options(threads: int | None = None) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    options.intra_op_num_threads = threads or usable_cores()
+    # A memory pattern is one more full set of buffers for every distinct input shape.
+    options.enable_mem_pattern = False
+    # Idle workers would spin on the cores that decode the next photo.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, x86 sums of uint8 * int8 saturate. This makes the weights uint8 on those CPUs only.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def cpu_features() -> list[str]:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return [*extensions.get("baseline", []), *extensions.get("found", [])]
+
+
+def optimise_for_this_cpu(key: str, portable: Callable[[], bytes]) -> Path:
+    """ONNX Runtime's own rewrite of a graph, cached: it loads faster, but only suits this CPU and this release."""
+
+    def make(scratch: Path) -> None:
+        options = session_options()
+        options.optimized_model_filepath = str(scratch)
+        ort.InferenceSession(portable(), options, [CPU])
+
+    return cached(f"{key}-cpu-{short_hash(ort.__version__, platform.machine(), cpu_features())}.onnx", make)
+
+
+def _providers(device: str) -> list:
+    if device == "cpu":
+        return [CPU]
+    if CUDA not in ort.get_available_providers():
+        raise BackendError(f"this build of ONNX Runtime has no CUDA provider. Install it: {install_command('cuda')}")
+    ort.preload_dlls()
+    return [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}), CPU]

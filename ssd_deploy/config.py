@@ -1,0 +1,77 @@
+"""The one description of a network. It travels in every checkpoint, ONNX file and engine sidecar."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+# ResNet-50's layer2, layer3 and layer4, finest first. Every per-stage tuple below has this order.
+STAGE_LEVELS = (4, 6, 3)
+STAGE_CHANNELS = (512, 1024, 2048)
+STAGE_STRIDES = (8, 16, 32)
+
+PIXEL_MEAN = (123.675, 116.28, 103.53)
+PIXEL_STD = (58.395, 57.12, 57.375)
+NORM_GROUPS = 4
+NORM_EPSILON = 1e-5
+RMS_EPSILON = 1e-6
+MIX_LAYERS = 3
+
+
+@dataclass(frozen=True)
+class Config:
+    preset: str
+    grid: int  # each exemplar is pooled to grid x grid cells
+    enhancement_widths: tuple[int, ...]  # by stage
+    similarity_widths: tuple[int, ...]  # by layer of a stage's encoder
+    kernels: tuple[tuple[int, ...], ...]  # by stage, then layer
+    exemplar_strides: tuple[tuple[int, ...], ...]  # by stage, then layer
+    decoder_widths: tuple[int, ...]
+    density_scale: float  # the network emits density times this, which keeps it in fp16's range
+    scale_rule: str  # "paper" or "compact"; see runtime/scaling.py
+    enhancement: bool = True
+    dynamic_scale: bool = True
+
+    @property
+    def output_stride(self) -> int:
+        return STAGE_STRIDES[0] >> len(self.decoder_widths)
+
+    @property
+    def exemplar_size(self) -> int:
+        """Floats in one encoded exemplar, laid out as [level, cell, channel] for one stage after another."""
+        return self.grid**2 * sum(n * c for n, c in zip(STAGE_LEVELS, STAGE_CHANNELS, strict=True))
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Config":
+        return cls(**{name: _frozen(value) for name, value in fields.items()})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+PRESETS = {
+    "compact": Config(
+        preset="compact",
+        grid=8,
+        enhancement_widths=(64, 128, 128),
+        similarity_widths=(16, 64, 128),
+        kernels=((3, 3, 3), (3, 3, 3), (3, 3, 3)),
+        exemplar_strides=((2, 2, 2), (2, 2, 2), (2, 2, 2)),
+        decoder_widths=(64, 32),
+        density_scale=256.0,
+        scale_rule="compact",
+    ),
+    "paper": Config(
+        preset="paper",
+        grid=16,
+        enhancement_widths=(256, 512, 1024),
+        similarity_widths=(32, 128, 256),
+        kernels=((5, 5, 3), (5, 3, 3), (3, 3, 3)),
+        exemplar_strides=((4, 4, 2), (4, 2, 2), (2, 2, 2)),
+        decoder_widths=(256, 128, 32),
+        density_scale=128.0,
+        scale_rule="paper",
+    ),
+}

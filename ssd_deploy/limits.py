@@ -1,0 +1,13 @@
+"""Bounds on input and on work. docs/counting.md states them for users."""
+
+MAX_IMAGE_PIXELS = 250_000_000
+MAX_EXEMPLARS = 16  # of one class, and of all the classes in one pass of the network
+MAX_CLASSES = 32
+MIN_BOX_SIDE = 2  # pixels
+MAX_TEXT_BYTES = 1 << 20  # of a file of boxes
+MAX_EXEMPLAR_FILE_BYTES = 64 << 20
+# Small boxes enlarge the photo only this far, so a stray click cannot multiply the work on a large one.
+MAX_ENLARGED_PIXELS = 24_000_000
+
+SIDE_MULTIPLE = 32
+MAX_PASS_SIZE = (1728, 1728)  # height and width of one pass of the network; engine profiles cover it

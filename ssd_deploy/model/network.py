@@ -1,0 +1,81 @@
+"""The whole network (paper, figure 3). This plain form is the definition, the test oracle and the speed baseline."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES, Config
+from ssd_deploy.errors import InputError
+from ssd_deploy.model.backbone import Backbone, Pyramid
+from ssd_deploy.model.conv4d import CenterPivotConv4d
+from ssd_deploy.model.decoder import Decoder
+from ssd_deploy.model.enhancement import CrossEnhancement
+from ssd_deploy.model.roi_align import roi_align
+from ssd_deploy.model.similarity import SimilarityLearning, similarity
+
+AnyHead = TypeVar("AnyHead", bound="Head")
+
+
+class Head(nn.Module):
+    """All that is trained."""
+
+    layer: type[CenterPivotConv4d] = CenterPivotConv4d
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        widths = config.enhancement_widths if config.enhancement else ()
+        self.enhance = nn.ModuleList(map(CrossEnhancement, STAGE_CHANNELS, widths))
+        self.learn = SimilarityLearning(config, self.layer)
+        self.decoder = Decoder(config)
+
+    @classmethod
+    def from_checkpoint(cls: type[AnyHead], checkpoint: Checkpoint) -> AnyHead:
+        head = cls(checkpoint.config)
+        try:
+            head.load_state_dict({name: torch.from_numpy(value) for name, value in checkpoint.weights.items()})
+        except RuntimeError as error:
+            raise InputError("the checkpoint's tensors do not fit its config.") from error
+        return head
+
+    def to_checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.config, {name: t.detach().cpu().numpy().copy() for name, t in self.state_dict().items()})
+
+    def pool(self, features: Pyramid, boxes: Tensor) -> Pyramid:
+        """Boxes [B, K, 4] as x1, y1, x2, y2 in input pixels -> exemplar features [B, K, g, g, C] at every level."""
+        return [
+            [roi_align(level, boxes / stride, self.config.grid) for level in stage]
+            for stage, stride in zip(features, STAGE_STRIDES, strict=True)
+        ]
+
+    def forward(self, features: Pyramid, exemplars: Pyramid) -> Tensor:
+        """One map of logits for each exemplar: [B, K, H / output_stride, W / output_stride]."""
+        stages = []
+        for stage, (images, examples) in enumerate(zip(features, exemplars, strict=True)):
+            levels = zip(images, examples, strict=True)
+            pairs = [self.enhance[stage](*pair) if self.enhance else pair for pair in levels]
+            stages.append(torch.stack([similarity(*pair) for pair in pairs], dim=-1))
+        return self.regress(stages)
+
+    def regress(self, stages: list[Tensor]) -> Tensor:
+        """For each stage [B, K, H, W, g, g, levels] -> logits, one exemplar at a time."""
+        count = stages[0].shape[1]
+        return torch.stack([self.decoder(self.learn([stage[:, k] for stage in stages])) for k in range(count)], dim=1)
+
+    def density(self, logits: Tensor) -> Tensor:
+        """[B, K, H, W] -> objects in each cell, [B, H, W]."""
+        return logits.relu().mean(1) / self.config.density_scale
+
+
+class SSD(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.backbone = Backbone()
+        self.head = head
+
+    def forward(self, images: Tensor, boxes: Tensor) -> Tensor:
+        """RGB in 0..255, [B, H, W, 3] with sides that are multiples of 32, and boxes [B, K, 4] -> density."""
+        features = self.backbone(images)
+        return self.head.density(self.head(features, self.head.pool(features, boxes)))
