@@ -1,4 +1,4 @@
-"""A small vocabulary for writing an ONNX graph in one precision. Tensors are their names."""
+"""A small vocabulary for writing an ONNX graph. Tensors are their names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,16 +7,16 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ssd_deploy.checkpoint import Ranges
+from ssd_deploy.export.precision import NARROW, WEIGHT, WIDEN
 
 Operand = str | float | Sequence[int] | np.ndarray
 
 
 class Builder:
-    """`precision` is "fp32", "fp16" or "int8". INT8 is fp32 with Q/DQ pairs around the tensors that `ranges` names."""
+    """Writes float32, with Q/DQ pairs around the tensors that `ranges` names, and with marks for `precision.to_fp16`."""
 
-    def __init__(self, precision: str, ranges: Ranges) -> None:
-        self.half = precision == "fp16"
-        self.ranges = ranges if precision == "int8" else {}
+    def __init__(self, ranges: Ranges) -> None:
+        self.ranges = ranges
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.quantizable: dict[str, str] = {}  # stable name -> tensor; calibration measures these
@@ -30,26 +30,32 @@ class Builder:
         self.nodes.append(helper.make_node(kind, operands, [output], output, **attributes))
         return output
 
-    def constant(self, value: Any, dtype: type | None = None) -> str:
+    def constant(self, value: Any, dtype: type | None = None, prefix: str = "constant") -> str:
         array = np.asarray(value)
         array = array.astype(dtype or (np.float32 if array.dtype.kind == "f" else np.int64))
-        key = (array.dtype.str, array.shape, array.tobytes())
+        key = (prefix, array.dtype.str, array.shape, array.tobytes())
         if key not in self._constants:
-            self._constants[key] = f"constant_{len(self.initializers)}"
-            self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
+            self._constants[key] = self._initializer(array, prefix)
         return self._constants[key]
+
+    def _initializer(self, array: np.ndarray, prefix: str = "constant") -> str:
+        self.initializers.append(numpy_helper.from_array(array, f"{prefix}_{len(self.initializers)}"))
+        return self.initializers[-1].name
 
     def weight(self, value: Any) -> str:
         """A constant in the working precision."""
-        return self.constant(value, np.float16 if self.half else np.float32)
+        return self.constant(value, np.float32, WEIGHT)
 
     def narrow(self, x: str) -> str:
         """float32 -> the working precision."""
-        return self.op("Cast", x, to=TensorProto.FLOAT16) if self.half else x
+        return self._mark(x, NARROW)
 
     def widen(self, x: str) -> str:
         """The working precision -> float32."""
-        return self.op("Cast", x, to=TensorProto.FLOAT) if self.half else x
+        return self._mark(x, WIDEN)
+
+    def _mark(self, x: str, prefix: str) -> str:
+        return x if self.ranges else self.op("Identity", x, name=f"{prefix}_{len(self.nodes)}")
 
     def size(self, x: str, axis: int) -> str:
         return self.op("Gather", self.op("Shape", x), [axis])
@@ -112,5 +118,6 @@ class Builder:
         return self._dequantized(np.round(weights / steps), np.int8, steps.ravel(), axis), steps.ravel()
 
     def _dequantized(self, values: np.ndarray, dtype: type, steps: np.ndarray, axis: int) -> str:
-        zeros = self.constant(np.zeros(len(steps)), dtype)
-        return self.op("DequantizeLinear", self.constant(values, dtype), steps, zeros, axis=axis)
+        # For CPUs without VNNI, ONNX Runtime rewrites these in place, and fails on one that two nodes share.
+        zeros = self._initializer(np.zeros(len(steps), dtype))
+        return self.op("DequantizeLinear", self._initializer(values.astype(dtype)), steps, zeros, axis=axis)

@@ -7,14 +7,16 @@ import onnx
 from onnx import TensorProto, helper
 
 from ssd_deploy import __version__
-from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint
+from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Ranges
 from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES
 from ssd_deploy.errors import InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
 from ssd_deploy.export.builder import Builder
-from ssd_deploy.export.graph_backbone import backbone
+from ssd_deploy.export.graph_backbone import backbone, is_backbone
 from ssd_deploy.export.graph_regression import Regression
 from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, sampling_matrix, unit_rms
+from ssd_deploy.export.precision import to_fp16
+from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.resnet import backbone_weights
 
 OPSET = 18
@@ -22,15 +24,19 @@ MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
 
 
 def build_graph(checkpoint: Checkpoint, precision: str = "fp32") -> onnx.ModelProto:
-    return trace(checkpoint, precision)[0]
+    """For INT8, a checkpoint that was never calibrated gets the bundled ranges of the backbone, which all share."""
+    ranges = {}
+    if precision == "int8":
+        bundled = Checkpoint.load(DEFAULT_MODEL, weights=False).int8_ranges
+        ranges = checkpoint.int8_ranges or {name: span for name, span in bundled.items() if is_backbone(name)}
+    model = trace(checkpoint, ranges)[0]
+    return to_fp16(model) if precision == "fp16" else model
 
 
-def trace(checkpoint: Checkpoint, precision: str) -> tuple[onnx.ModelProto, dict[str, str]]:
+def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict[str, str]]:
     """The model, and the tensors that INT8 would quantize, by their stable names."""
-    if precision == "int8" and not checkpoint.int8_ranges:
-        raise InputError("this checkpoint has no INT8 calibration. Run: ssd-deploy export CHECKPOINT --precision int8")
     config = checkpoint.config
-    g = Builder(precision, checkpoint.int8_ranges)
+    g = Builder(ranges)
     used = g.op("Cast", g.op("Greater", "groups", g.constant(-1, np.int32)), to=TensorProto.FLOAT)
     try:
         logits = Regression(g, checkpoint)(_similarity_pyramid(g, checkpoint, used))
@@ -62,7 +68,7 @@ def trace(checkpoint: Checkpoint, precision: str) -> tuple[onnx.ModelProto, dict
         producer_name="ssd-deploy",
         producer_version=__version__,
     )
-    header = {"format": ONNX_FORMAT_VERSION, "config": config.to_dict(), "precision": precision}
+    header = {"format": ONNX_FORMAT_VERSION, "config": config.to_dict(), "precision": "int8" if ranges else "fp32"}
     helper.set_model_props(model, {METADATA_KEY: json.dumps(header)})
     return model, g.quantizable
 

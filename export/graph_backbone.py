@@ -9,6 +9,10 @@ from ssd_deploy.export.builder import Builder
 from ssd_deploy.resnet import BLOCKS
 
 
+def is_backbone(quantizable_name: str) -> bool:
+    return quantizable_name.startswith(("pixels", "stem", "layers."))
+
+
 def backbone(g: Builder, weights: Weights, image: str) -> list[list[str]]:
     """uint8 [B, H, W, 3] -> by stage, then level, [B, H, W, C] before the ReLU."""
 

@@ -77,7 +77,7 @@ def _parse(value: Any, name: str) -> Classes:
         keys = {str(key).lower(): item for key, item in value.items()}
         if box := _from_columns(keys):
             return {box[0] or name: box[1]}
-        if "boxes" in keys:
+        if "boxes" in keys and not isinstance(keys["boxes"], np.ndarray):  # a wrapper, not a class of that name
             return _parse(keys["boxes"], name)
         return _merged([_parse(item, str(key)) for key, item in value.items()])
     if isinstance(value, os.PathLike):

@@ -29,6 +29,7 @@ class Config:
     scale_rule: str  # "paper" or "compact"; see runtime/scaling.py
     enhancement: bool = True
     dynamic_scale: bool = True
+    refine: bool = False  # trim empty margins and correct the density; see runtime/margins.py and runtime/density.py
 
     @property
     def output_stride(self) -> int:
@@ -62,6 +63,7 @@ PRESETS = {
         decoder_widths=(64, 32),
         density_scale=256.0,
         scale_rule="compact",
+        refine=True,
     ),
     "paper": Config(
         preset="paper",

@@ -10,4 +10,7 @@ MAX_EXEMPLAR_FILE_BYTES = 64 << 20
 MAX_ENLARGED_PIXELS = 24_000_000
 
 SIDE_MULTIPLE = 32
-MAX_PASS_SIZE = (1728, 1728)  # height and width of one pass of the network; engine profiles cover it
+# One pass of the network is at most this many pixels, within one of these heights and widths. The rest is tiled.
+MAX_PASS_PIXELS = 2_700_000
+PASS_SIZES = ((1728, 1728), (1280, 3072), (3072, 1280))
+TILE_SIDE = 1152

@@ -1,0 +1,1 @@
+"""Data sets, composed scenes, losses and the training loop."""

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -62,9 +63,32 @@ def session_options(threads: int | None = None) -> ort.SessionOptions:
     options.enable_mem_pattern = False
     # Idle workers would spin on the cores that decode the next photo.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, x86 sums of uint8 * int8 saturate. This makes the weights uint8 on those CPUs only.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if int8_saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")  # exact, through slower uint8 weights
     return options
+
+
+@cache
+def int8_saturates() -> bool:
+    """On x86 without VNNI, sums of uint8 * int8 pass through 16 bits. One product of extreme values shows it."""
+
+    def make(scratch: Path) -> None:
+        from onnx import TensorProto, helper, numpy_helper
+
+        graph = helper.make_graph(
+            [helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
+            "saturation",
+            [helper.make_tensor_value_info("x", TensorProto.UINT8, [16, 64])],
+            [helper.make_tensor_value_info("y", TensorProto.INT32, [16, 16])],
+            [numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+        scratch.write_bytes(model.SerializeToString())
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(cached("int8-probe.onnx", make), options, [CPU])
+    return bool(session.run(None, {"x": np.full((16, 64), 255, np.uint8)})[0][0, 0] != 64 * 255 * 127)
 
 
 def cpu_features() -> list[str]:
@@ -80,7 +104,8 @@ def optimise_for_this_cpu(key: str, portable: Callable[[], bytes]) -> Path:
         options.optimized_model_filepath = str(scratch)
         ort.InferenceSession(portable(), options, [CPU])
 
-    return cached(f"{key}-cpu-{short_hash(ort.__version__, platform.machine(), cpu_features())}.onnx", make)
+    cpu = short_hash(ort.__version__, platform.machine(), cpu_features(), int8_saturates())
+    return cached(f"{key}-cpu-{cpu}.onnx", make)
 
 
 def _providers(device: str) -> list:

@@ -6,7 +6,12 @@ import torch
 from ssd_deploy.errors import BackendError
 from ssd_deploy.model.backbone import Pyramid
 from ssd_deploy.model.network import SSD
-from ssd_deploy.runtime.backends.base import Backend, Feed
+from ssd_deploy.runtime.backends.base import INPUTS, Backend, Feed
+
+
+def require_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise BackendError("PyTorch cannot use CUDA here: it is a CPU build, or it finds no GPU.")
 
 
 class TorchBackend(Backend):
@@ -14,11 +19,9 @@ class TorchBackend(Backend):
     precision = "fp32"
 
     def __init__(self, model: SSD, device: str = "cpu") -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise BackendError("PyTorch cannot use CUDA here: it is a CPU build, or it finds no GPU.")
+        if device != "cpu":
+            require_cuda()
         self.model, self.device, self.config = model.to(device), device, model.head.config
-        if not model.training:
-            self.model.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def run(self, feed: Feed, output: str) -> np.ndarray:
@@ -33,9 +36,6 @@ class TorchBackend(Backend):
             rows = torch.cat([encoded, given.expand(len(image), -1, -1)], dim=1)
             logits = [head(features, _as_pyramid(rows[:, group[group >= 0]], pooled)) for group in groups]
         return torch.stack([head.density(maps) for maps in logits], dim=1).cpu().numpy()
-
-
-INPUTS = ("image", "boxes", "exemplars", "groups")
 
 
 def _as_pyramid(rows: torch.Tensor, like: Pyramid) -> Pyramid:

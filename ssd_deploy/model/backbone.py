@@ -44,7 +44,9 @@ class Backbone(nn.Module):
                 rest = [Bottleneck(4 * width, width, 1) for _ in range(blocks - 1)]
                 self.layers.append(nn.ModuleList([first, *rest]))
                 inputs = 4 * width
-        self.load_state_dict({name: torch.from_numpy(w) for name, w in backbone_weights().items()}, assign=True)
+        weights = {name: torch.from_numpy(value) for name, value in backbone_weights().items()}
+        kernels = {name: w.contiguous(memory_format=torch.channels_last) for name, w in weights.items() if w.ndim == 4}
+        self.load_state_dict(weights | kernels, assign=True)
         self.register_buffer("mean", torch.tensor(PIXEL_MEAN), persistent=False)
         self.register_buffer("std", torch.tensor(PIXEL_STD), persistent=False)
         self.requires_grad_(False)

@@ -70,9 +70,9 @@ class Head(nn.Module):
 
 
 class SSD(nn.Module):
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, backbone: Backbone | None = None) -> None:
         super().__init__()
-        self.backbone = Backbone()
+        self.backbone = backbone or Backbone()
         self.head = head
 
     def forward(self, images: Tensor, boxes: Tensor) -> Tensor:

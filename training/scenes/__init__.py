@@ -1,0 +1,1 @@
+"""Endless training images, composed from cut-outs, backgrounds and procedural shapes."""

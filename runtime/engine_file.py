@@ -1,0 +1,101 @@
+"""A TensorRT engine on disk: the plain plan, and a JSON sidecar that says what it was built for."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ssd_deploy.checkpoint import parse_header
+from ssd_deploy.config import Config
+from ssd_deploy.errors import BackendError, InputError, install_command
+from ssd_deploy.files import read_text, write_atomically
+from ssd_deploy.runtime.gpu import Gpu
+
+SIDECAR_FORMAT_VERSION = 1
+SUFFIXES = (".engine", ".plan", ".trt")
+LIBRARIES = ("tensorrt", "tensorrt_rtx")
+
+Profile = dict[str, list[list[int]]]  # input name -> its least, usual and largest shape
+
+
+def import_tensorrt(libraries: tuple[str, ...] = LIBRARIES) -> ModuleType:
+    faults = []
+    for name in libraries:
+        try:
+            return import_module(name)
+        except (ImportError, OSError) as error:
+            faults.append(str(error))
+    raise BackendError(
+        f"TensorRT cannot be imported ({'; '.join(faults)}). "
+        f'Install it: {install_command("tensorrt")}, or ".[tensorrt-rtx]" for a GeForce RTX card.'
+    )
+
+
+@dataclass
+class Sidecar:
+    config: Config
+    precision: str
+    library: str
+    library_version: str
+    gpu: str | None  # None: built with no GPU, for every card that TensorRT-RTX supports
+    compute_capability: str | None
+    profiles: list[Profile]
+    sha256: str
+    source: str
+    ssd_deploy_version: str
+
+    @staticmethod
+    def path_for(engine: Path) -> Path:
+        return engine.with_name(f"{engine.name}.json")
+
+    def save(self, engine: Path) -> None:
+        write_atomically(self.path_for(engine), json.dumps({"format": SIDECAR_FORMAT_VERSION, **asdict(self)}) + "\n")
+
+    @classmethod
+    def load(cls, engine: Path) -> "Sidecar":
+        path = cls.path_for(engine)
+        if not path.is_file():
+            raise InputError(f"{engine} has no {path.name} beside it. {rebuild_advice(engine)}")
+        header = parse_header(read_text(path), SIDECAR_FORMAT_VERSION, path)
+        try:
+            return cls(**{name: header[name] for name in cls.__dataclass_fields__})
+        except KeyError as error:
+            raise InputError(f"{path} lacks {error}. {rebuild_advice(engine)}") from error
+
+    def check(self, engine: Path, plan: bytes, trt: ModuleType, gpu: Gpu | None) -> None:
+        if hashlib.sha256(plan).hexdigest() != self.sha256:
+            fault = "is damaged, or is not the file that its sidecar describes"
+        elif (trt.__name__, trt.__version__) != (self.library, self.library_version):
+            fault = f"was built with {self.library} {self.library_version}, but this is {trt.__name__} {trt.__version__}"
+        elif gpu and self.compute_capability not in (None, gpu.capability):
+            fault = f"was built for {self.gpu}, but this GPU is {gpu.name}"
+        else:
+            return
+        raise BackendError(f"{engine} {fault}. {rebuild_advice(engine, self.source)}")
+
+
+def rebuild_advice(engine: Path, source: str = "MODEL.onnx") -> str:
+    return f"Rebuild it here: ssd-deploy build-engine {source} --out {engine}"
+
+
+@cache
+def checker(trt: ModuleType) -> Any:
+    """The process's one TensorRT logger. TensorRT's calls return False or None, and only log the reason."""
+
+    class Checker(trt.ILogger):  # type: ignore[name-defined]
+        last_error = "no reason was logged"
+
+        def log(self, severity: object, message: str) -> None:
+            if severity in (trt.ILogger.ERROR, trt.ILogger.INTERNAL_ERROR):
+                self.last_error = message
+
+        def __call__(self, result: Any, action: str, advice: str = "") -> Any:
+            if result is None or result is False:
+                raise BackendError(f"TensorRT could not {action}: {self.last_error} {advice}".strip())
+            return result
+
+    return Checker()

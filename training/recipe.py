@@ -1,0 +1,47 @@
+"""How a model is trained. docs/training.md sets the three recipes side by side."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int | None  # None: `epochs`, or the time budget alone
+    batch_size: int  # over all processes
+    learning_rate: float
+    weight_decay: float
+    clip: float
+    loss: str  # a key of losses.LOSSES
+    epochs: int | None = None  # given: whole photos in epochs, with the rate falling by 0.95 after each
+    enhancement_rates: tuple[float, ...] = (1, 1, 1)  # by stage, as shares of the learning rate
+    beta2: float = 0.999
+    warmup: int = 0
+    crops: tuple[int, ...] = (384,)
+    real_share: float = 1.0  # of the crops; the rest are composed scenes
+    average: float = 0.0  # decay of the running mean of the weights that is validated and saved; 0 keeps none
+    minutes: float | None = None
+    seed: int = 0
+
+    def rate_factor(self, step: int, progress: float, steps_per_epoch: int) -> float:
+        if self.epochs:
+            return 0.95 ** (step // steps_per_epoch)
+        return min(1, (step + 1) / max(self.warmup, 1)) * min(1, (1 - progress) / 0.7 + 0.01)
+
+
+PAPER = Recipe(steps=None, epochs=100, batch_size=4, learning_rate=1e-4, weight_decay=0.95, clip=5, loss="generalized")
+COMPACT = Recipe(
+    steps=20_000,
+    batch_size=32,
+    learning_rate=1.5e-3,
+    enhancement_rates=(2 / 15, 1 / 15, 1 / 30),
+    weight_decay=0.05,
+    beta2=0.98,
+    clip=1,
+    loss="combined",
+    warmup=60,
+    real_share=0.22,
+)
+FINE_TUNE = replace(COMPACT, steps=300, batch_size=4, learning_rate=3e-4, warmup=15, real_share=1.0)
+
+
+def default_recipe(preset: str, fine_tuning: bool) -> Recipe:
+    return PAPER if preset == "paper" else FINE_TUNE if fine_tuning else COMPACT
