@@ -44,7 +44,9 @@ def fold(
     pivots = np.arange(grid * grid).reshape(grid, grid)[::stride, ::stride]
     cells = pivots.size
     taps = constant(_taps(grid, kernel, stride))
-    by_cell_pair = (exemplar_weight.reshape(outputs, inputs, kernel * kernel) @ taps).reshape(outputs, inputs, cells, -1)
+    by_cell_pair = (exemplar_weight.reshape(outputs, inputs, kernel * kernel) @ taps).reshape(
+        outputs, inputs, cells, -1
+    )
     cell_kernel = by_cell_pair.swapaxes(1, 2).swapaxes(0, 1).swapaxes(2, 3).reshape(cells * outputs, -1, 1, 1)
 
     # Each group holds the fewest cells whose channels fill whole blocks; its kernel is block-diagonal over them.

@@ -53,7 +53,10 @@ def build_engine(source: Path, out: Path, precision: str = "fp16", max_size: tup
 
     timing_file = cache_dir() / f"timing-{short_hash(trt.__version__, gpu)}.cache"
     if trt.__name__ == "tensorrt":
-        timings = check(settings.create_timing_cache(timing_file.read_bytes() if timing_file.exists() else b""), "read its timing cache")
+        timings = check(
+            settings.create_timing_cache(timing_file.read_bytes() if timing_file.exists() else b""),
+            "read its timing cache",
+        )
         check(settings.set_timing_cache(timings, True), "use its timing cache")
     elif gpu:
         settings.num_compute_capabilities = 1
@@ -89,7 +92,10 @@ def profiles(config: Config, max_size: tuple[int, int] | None) -> list[Profile]:
     """Smallest first: a pass runs in the first that it fits."""
     if max_size and min(max_size) < LEAST_MAX_SIDE:
         raise InputError(f"--max-size must be at least {LEAST_MAX_SIDE}x{LEAST_MAX_SIDE}.")
-    sizes = [tuple(side // SIDE_MULTIPLE * SIDE_MULTIPLE for side in size) for size in ([max_size] if max_size else PASS_SIZES)]
+    sizes = [
+        tuple(side // SIDE_MULTIPLE * SIDE_MULTIPLE for side in size)
+        for size in ([max_size] if max_size else PASS_SIZES)
+    ]
     small = tuple(map(min, sizes[0], SMALL_SIZE))
 
     def profile(size: tuple[int, ...], usual: tuple[int, ...], classes: int) -> Profile:
@@ -102,7 +108,10 @@ def profiles(config: Config, max_size: tuple[int, int] | None) -> list[Profile]:
 
     # A card that needs `max_size` has no memory to spare for several classes.
     first = profile(small, tuple(map(min, small, USUAL_SIZE)), 1 if max_size else SMALL_CLASSES)
-    halfway = [tuple((side + low) // 2 // SIDE_MULTIPLE * SIDE_MULTIPLE for side, low in zip(size, small, strict=True)) for size in sizes]
+    halfway = [
+        tuple((side + low) // 2 // SIDE_MULTIPLE * SIDE_MULTIPLE for side, low in zip(size, small, strict=True))
+        for size in sizes
+    ]
     return [first, *(profile(size, usual, 1) for size, usual in zip(sizes, halfway, strict=True) if size != small)]
 
 
@@ -117,7 +126,9 @@ def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config]:
     description = {entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY)
     header = parse_header(description, ONNX_FORMAT_VERSION, source)
     if header["precision"] not in ("fp32", precision):
-        raise InputError(f"{source} is {header['precision']}, so it cannot make an {precision} engine. Export it as fp32.")
+        raise InputError(
+            f"{source} is {header['precision']}, so it cannot make an {precision} engine. Export it as fp32."
+        )
     return to_fp16(model) if header["precision"] != precision else model, header["config"]
 
 

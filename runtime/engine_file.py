@@ -70,7 +70,9 @@ class Sidecar:
         if hashlib.sha256(plan).hexdigest() != self.sha256:
             fault = "is damaged, or is not the file that its sidecar describes"
         elif (trt.__name__, trt.__version__) != (self.library, self.library_version):
-            fault = f"was built with {self.library} {self.library_version}, but this is {trt.__name__} {trt.__version__}"
+            fault = (
+                f"was built with {self.library} {self.library_version}, but this is {trt.__name__} {trt.__version__}"
+            )
         elif gpu and self.compute_capability not in (None, gpu.capability):
             fault = f"was built for {self.gpu}, but this GPU is {gpu.name}"
         else:

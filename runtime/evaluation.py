@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from ssd_deploy.counter import Counter
@@ -12,6 +13,7 @@ from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.images import load_image
 from ssd_deploy.runtime.metrics import count_errors, point_f1
+from ssd_deploy.runtime.overlay import draw_case
 from ssd_deploy.runtime.prefetch import map_ahead
 from ssd_deploy.runtime.scaling import object_size
 from ssd_deploy.training.datasets import Sample
@@ -27,6 +29,10 @@ class Prediction:
     boxes: np.ndarray
     f1: float
 
+    def picture(self) -> Image.Image:
+        title = f"{self.sample.name}: {self.count:.1f} (red) of {len(self.sample.points)} (blue)"
+        return draw_case(load_image(self.sample.image), self.points, self.sample.points, self.boxes, title)
+
 
 @dataclass
 class Evaluation:
@@ -41,7 +47,9 @@ class Evaluation:
         labels = sorted({p.sample.label for p in self.predictions})
         return {
             **self.scores(),
-            "classes": {label: Evaluation([p for p in self.predictions if p.sample.label == label]).scores() for label in labels},
+            "classes": {
+                label: Evaluation([p for p in self.predictions if p.sample.label == label]).scores() for label in labels
+            },
             "predictions": {p.sample.name: round(p.count, 3) for p in self.predictions},
             "labels": {p.sample.name: len(p.sample.points) for p in self.predictions},
         }
@@ -76,15 +84,21 @@ def shared_exemplars(samples: Sequence[Sample], count: int, seed: int) -> Exempl
     return Exemplars(parts[0].photo, {"object": [part.patches["object"][0] for part in parts]})
 
 
-def borrowed_error(counter: Counter, samples: Sequence[Sample], lenders: Sequence[Sample], shots: int) -> dict[str, float]:
+def borrowed_error(
+    counter: Counter, samples: Sequence[Sample], lenders: Sequence[Sample], shots: int
+) -> dict[str, float]:
     """Each sample counted with the exemplars of the next image of its class."""
     pairs = _counted_with(counter, samples, lenders, shots, lambda own, other: own.label == other.label, "Borrowing")
     return {"images": len(pairs), **count_errors(*zip(*pairs, strict=True))}
 
 
-def absent_counts(counter: Counter, samples: Sequence[Sample], lenders: Sequence[Sample], shots: int) -> dict[str, float]:
+def absent_counts(
+    counter: Counter, samples: Sequence[Sample], lenders: Sequence[Sample], shots: int
+) -> dict[str, float]:
     """Each sample counted with the exemplars of the next image of another class, where 0 is right."""
-    pairs = _counted_with(counter, samples, lenders, shots, lambda own, other: own.label != other.label, "Absent classes")
+    pairs = _counted_with(
+        counter, samples, lenders, shots, lambda own, other: own.label != other.label, "Absent classes"
+    )
     counts = [count for count, _ in pairs]
     return {"images": len(counts), "median_count": float(np.median(counts)), "mean_count": float(np.mean(counts))}
 
@@ -123,7 +137,9 @@ def context_drift(counter: Counter, evaluation: Evaluation) -> dict[str, float]:
 def framed(pixels: np.ndarray) -> np.ndarray:
     """On a grey table top, with some shading and grain."""
     height, width = pixels.shape[:2]
-    shading = np.linspace(108, 128, 3 * height, dtype=np.float32)[:, None] + np.linspace(0, 20, 3 * width, dtype=np.float32)
+    shading = np.linspace(108, 128, 3 * height, dtype=np.float32)[:, None] + np.linspace(
+        0, 20, 3 * width, dtype=np.float32
+    )
     grain = 1.5 * np.random.default_rng(0).standard_normal(shading.shape, np.float32)
     frame = np.repeat((shading + grain).astype(np.uint8)[..., None], 3, axis=2)
     frame[height : 2 * height, width : 2 * width] = pixels

@@ -19,7 +19,11 @@ def shared_passes(scales: dict[str, float], shots: dict[str, int]) -> list[list[
     groups: list[list[str]] = []
     for name in sorted(scales, key=scales.__getitem__):
         joined = [*groups[-1], name] if groups else []
-        if joined and scales[name] <= SHARED_SCALE * scales[joined[0]] and len(joined) * max(map(shots.__getitem__, joined)) <= MAX_EXEMPLARS:
+        if (
+            joined
+            and scales[name] <= SHARED_SCALE * scales[joined[0]]
+            and len(joined) * max(map(shots.__getitem__, joined)) <= MAX_EXEMPLARS
+        ):
             groups[-1] = joined
         else:
             groups.append([name])
@@ -27,7 +31,11 @@ def shared_passes(scales: dict[str, float], shots: dict[str, int]) -> list[list[
 
 
 def densities(
-    backend: Backend, canvas: np.ndarray, classes: Sequence[np.ndarray], longest_box: float, wanted: np.ndarray | None = None
+    backend: Backend,
+    canvas: np.ndarray,
+    classes: Sequence[np.ndarray],
+    longest_box: float,
+    wanted: np.ndarray | None = None,
 ) -> np.ndarray:
     """[classes, H / stride, W / stride]. A class is boxes on the canvas, or encoded exemplars.
 

@@ -65,7 +65,9 @@ class View:
         (left, top), (right, bottom) = self.corner, np.add(self.corner, self.photo)
         pixels = pixels[top:bottom, left:right]
         if self.content != self.photo:
-            pixels = cv2.resize(pixels, self.content, interpolation=cv2.INTER_AREA if self.shrinks else cv2.INTER_LINEAR)
+            pixels = cv2.resize(
+                pixels, self.content, interpolation=cv2.INTER_AREA if self.shrinks else cv2.INTER_LINEAR
+            )
         if self.canvas == self.content:
             return pixels
         (left, top), (right, bottom) = self.origin, np.subtract(self.canvas, self.content) - self.origin

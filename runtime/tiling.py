@@ -20,11 +20,15 @@ class Tile:
     core: Rectangle  # what is kept; the cores partition the canvas
 
 
-def plan_tiles(canvas: tuple[int, int], max_sizes: Sequence[tuple[int, int]], maps: int, longest_box: float) -> list[Tile]:
+def plan_tiles(
+    canvas: tuple[int, int], max_sizes: Sequence[tuple[int, int]], maps: int, longest_box: float
+) -> list[Tile]:
     """`canvas` is a width and a height, in multiples of 32. `maps` is the number of exemplars in the pass."""
     width, height = canvas
     budget = MAX_PASS_PIXELS * min(1, USUAL_MAPS / maps)
-    if width * height <= budget and any(height <= most_high and width <= most_wide for most_high, most_wide in max_sizes):
+    if width * height <= budget and any(
+        height <= most_high and width <= most_wide for most_high, most_wide in max_sizes
+    ):
         return [Tile((0, 0, width, height), (0, 0, width, height))]
     side = _floor(min(TILE_SIDE, math.sqrt(budget)))
     most_high, most_wide = max(max_sizes, key=min)

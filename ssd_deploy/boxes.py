@@ -18,7 +18,7 @@ Classes = dict[str, np.ndarray]  # class name -> float [K, 4] as x1, y1, x2, y2
 
 UNNAMED = "object"
 ORDER = "x1,y1,x2,y2 (left, top, right, bottom, in pixels)"
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 SEPARATORS = re.compile(r"[\s,;|()\[\]\"']+")
 CORNER_COLUMNS = (("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"), ("left", "top", "right", "bottom"))
 SIZE_COLUMNS = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("left", "top", "width", "height"))
@@ -27,7 +27,15 @@ NAME_COLUMNS = ("class", "label", "name", "category")
 
 def parse_boxes(boxes: Any) -> Classes:
     """From numbers, text, a file's path, a list of texts and paths, or a mapping of class names to any of these."""
-    classes = _parse(boxes, UNNAMED)
+    return _within_limits(_parse(_with_paths(boxes), UNNAMED))
+
+
+def parse_box_text(text: str) -> Classes:
+    """For text from a client: nothing in it is taken for a path."""
+    return _within_limits(_parse(text, UNNAMED))
+
+
+def _within_limits(classes: Classes) -> Classes:
     if not classes:
         raise InputError(f"no boxes were given. A box is {ORDER}.")
     if len(classes) > MAX_CLASSES:
@@ -61,15 +69,27 @@ def _fault(sides: np.ndarray, sides_inside: np.ndarray) -> str | None:
 
 
 def parse_region(region: Any) -> np.ndarray:
-    """A box, or the corners of a polygon -> a polygon [N, 2]."""
-    if isinstance(region, str | os.PathLike):
-        region = _numbers(_read(Path(region)) if _is_file(region) else str(region))
-    values = _array(region).ravel()
+    """A box, or the corners of a polygon, as numbers or text -> a polygon [N, 2]."""
+    values = _array(_numbers(region) if isinstance(region, str) else region).ravel()
     if len(values) == 4 and (values[2:] > values[:2]).all():
         return values[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
     if len(values) < 6 or len(values) % 2:
         raise InputError(f"a region is one box, {ORDER}, or three or more x,y corners.")
     return values.reshape(-1, 2)
+
+
+def _with_paths(value: Any) -> Any:
+    """Words that name files, alone or after `NAME=`, become paths. Only here is text ever taken for a path."""
+    if isinstance(value, dict):
+        return value if _from_columns(value) else {name: _with_paths(item) for name, item in value.items()}
+    words = [value] if isinstance(value, str) else value
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        return value
+    found: list[str | Path] = []
+    for word in words:
+        name, _, rest = word.partition("=")
+        found += [Path(word)] if _is_file(word) else [f"{name}=", Path(rest)] if _is_file(rest) else [word]
+    return found
 
 
 def _parse(value: Any, name: str) -> Classes:
@@ -88,23 +108,22 @@ def _parse(value: Any, name: str) -> Classes:
             raise InputError(f"{value}: {error}") from error
     if isinstance(value, str):
         return _parse_words([value], name)
-    if isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value):
+    if isinstance(value, list | tuple) and value and all(isinstance(item, str | Path) for item in value):
         return _parse_words(value, name)
     if isinstance(value, list | tuple) and any(isinstance(item, dict | os.PathLike) for item in value):
         return _merged([_parse(item, name) for item in value])
     return _rows(value if value is not None else [], name)
 
 
-def _parse_words(words: Sequence[str], name: str) -> Classes:
+def _parse_words(words: Sequence[str | Path], name: str) -> Classes:
     """Command-line words. A box may be split over several, and `NAME=` starts a class."""
     runs: list[tuple[str, list[str]]] = [(name, [])]
     parts = []
     for word in words:
-        if not _is_file(word) and (named := re.fullmatch(r"\s*([^=\[{]+?)\s*=(.*)", word, re.DOTALL)):
-            runs.append((named[1], []))
-            word = named[2]
-        if _is_file(word):
-            parts.append(_parse(Path(word), runs[-1][0]))
+        if isinstance(word, Path):
+            parts.append(_parse(word, runs[-1][0]))
+        elif named := re.fullmatch(r"([^=\[{]+)=(.*)", word, re.DOTALL):
+            runs.append((named[1].strip(), [named[2]]))
         else:
             runs[-1][1].append(word)
     return _merged([*parts, *(_parse_typed(" ".join(run), run_name) for run_name, run in runs)])
@@ -117,7 +136,7 @@ def _parse_typed(text: str, name: str) -> Classes:
         except (json.JSONDecodeError, RecursionError) as error:
             raise InputError(f"the boxes are not valid JSON ({error}).") from error
     # Commas bind tighter than the other separators, so "1,2,3 4,5,6,7,8" is a slip and not two boxes.
-    groups = re.split(r"[\s;|()\[\]]+", re.sub(r"\s*,\s*", ",", text))
+    groups = re.split(r"[\s;|()\[\]]+", ",".join(part.strip() for part in text.split(",")))
     if odd := [group for group in groups if len(_numbers(group)) % 2 and len(_numbers(group)) > 1]:
         raise InputError(f"'{odd[0]}' has {len(_numbers(odd[0]))} numbers. A box is {ORDER}.")
     return _rows(_numbers(text), name)
@@ -131,7 +150,9 @@ def _parse_file(text: str, name: str) -> Classes:
         if line.lstrip().startswith("#") or not (words := [word for word in SEPARATORS.split(line) if word]):
             continue
         delimiter = next((mark for mark in "\t;,|" if mark in line), " ")
-        cells = next(csv.reader([line.strip() if delimiter == " " else line], delimiter=delimiter, skipinitialspace=True))
+        cells = next(
+            csv.reader([line.strip() if delimiter == " " else line], delimiter=delimiter, skipinitialspace=True)
+        )
         cells = [cell.strip() for cell in cells]
         if delimiter in "\t;" and sum(cell.count(",") for cell in cells) == sum("," in cell for cell in cells):
             cells = [re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in cells]  # decimal commas
@@ -203,7 +224,7 @@ def _merged(parts: list[Classes]) -> Classes:
     return {name: np.concatenate(boxes) for name, boxes in rows.items()}
 
 
-def _is_file(word: str | os.PathLike) -> bool:
+def _is_file(word: str) -> bool:
     return os.path.isfile(word)  # noqa: PTH113 (Path.is_file raises on text too long to be a name)
 
 

@@ -27,13 +27,17 @@ class Checkpoint:
     notes: dict[str, Any] = field(default_factory=dict)  # how it was trained, for people to read
     int8_ranges: Ranges = field(default_factory=dict)  # calibrated activation ranges, by tensor name
 
-    def save(self, path: Path, dtype: type = np.float32) -> None:
+    def save(self, path: Path) -> None:
+        """In float16 where that loses nothing, as for the bundled weights."""
         header = {
             "format": FORMAT_VERSION,
             "config": self.config.to_dict(),
             "notes": self.notes,
             "int8_ranges": self.int8_ranges,
         }
+        with np.errstate(over="ignore"):
+            halved = all((value.astype(np.float16) == value).all() for value in self.weights.values())
+        dtype = np.float16 if halved else np.float32
         tensors: Weights = {name: np.ascontiguousarray(value, dtype) for name, value in self.weights.items()}
         write_atomically(path, save(tensors, {METADATA_KEY: json.dumps(header)}))
 

@@ -44,7 +44,9 @@ class Counter:
         raw: bool = False,
         threads: int | None = None,
     ) -> None:
-        self.backend = backend if isinstance(backend, Backend) else open_backend(model, backend, device, precision, threads)
+        self.backend = (
+            backend if isinstance(backend, Backend) else open_backend(model, backend, device, precision, threads)
+        )
         self.config = self.backend.config
         self._refine = self.config.refine and not raw
         self._borrow = lru_cache(maxsize=2)(partial(borrow, self.backend))
@@ -69,7 +71,9 @@ class Counter:
         if (boxes is None) == (exemplars is None):
             raise InputError("give either boxes on this image or exemplars from another.")
         if scale is not None and not (exemplars and SCALE_RANGE[0] <= scale <= SCALE_RANGE[1]):
-            raise InputError("a scale goes with exemplars from another photo, and lies between {} and {}.".format(*SCALE_RANGE))
+            raise InputError(
+                "a scale goes with exemplars from another photo, and lies between {} and {}.".format(*SCALE_RANGE)
+            )
         classes = {} if exemplars else parse_boxes(boxes)
         polygon = None if region is None else parse_region(region)
         pixels = load_image(image)
@@ -113,17 +117,24 @@ class Counter:
     ) -> dict[str, ClassCount]:
         size, borrowed = (pixels.shape[1], pixels.shape[0]), self._borrow(exemplars)
         resolution_ratio = math.sqrt(math.prod(size) / math.prod(exemplars.photo))
-        scales, shots = {name: b.scale for name, b in borrowed.items()}, {name: len(b.rows) for name, b in borrowed.items()}
+        scales, shots = (
+            {name: b.scale for name, b in borrowed.items()},
+            {name: len(b.rows) for name, b in borrowed.items()},
+        )
         counts = {}
         for names in shared_passes(scales, shots):
             classes, likely = [borrowed[name] for name in names], scale or resolution_ratio
             contrast, first = min(b.contrast for b in classes), classes[0]
-            window = self._window(pixels, first.size / first.scale * likely, contrast, first.scale / likely, np.empty((0, 4)))
+            window = self._window(
+                pixels, first.size / first.scale * likely, contrast, first.scale / likely, np.empty((0, 4))
+            )
             search = ScaleSearch(self.backend, pixels, window, classes)
             if scale is None and self.config.scale_rule != "paper":
                 found = search.best(resolution_ratio)
             else:
-                found = search.attempt(scale or 1, wanted=self._wanted(region, search.view(scale or 1), np.empty((0, 4))))
+                found = search.attempt(
+                    scale or 1, wanted=self._wanted(region, search.view(scale or 1), np.empty((0, 4)))
+                )
             for name, b, cells in zip(names, classes, found.density, strict=True):
                 if self._refine:
                     cells = without_haze(cells, b.size / self.config.output_stride)

@@ -68,7 +68,9 @@ class Exemplars:
             return {"box": patch.box.tolist(), "window": patch.window, "png": base64.b64encode(png.getvalue()).decode()}
 
         classes = {name: list(map(entry, patches)) for name, patches in self.patches.items()}
-        return json.dumps({"type": FORMAT_NAME, "format": FORMAT_VERSION, "photo": self.photo, "classes": classes}).encode()
+        return json.dumps(
+            {"type": FORMAT_NAME, "format": FORMAT_VERSION, "photo": self.photo, "classes": classes}
+        ).encode()
 
     def save(self, path: PathLike) -> None:
         if len(content := self.to_bytes()) > MAX_EXEMPLAR_FILE_BYTES:
@@ -89,7 +91,9 @@ class Exemplars:
             if document["type"] != FORMAT_NAME:
                 raise ValueError(document["type"])
             if document["format"] > FORMAT_VERSION:
-                raise InputError(f"its format is {document['format']}, and this release reads up to {FORMAT_VERSION}. Upgrade ssd-deploy.")
+                raise InputError(
+                    f"its format is {document['format']}, and this release reads up to {FORMAT_VERSION}. Upgrade ssd-deploy."
+                )
             width, height = map(int, document["photo"])
             entries = document["classes"]
             rows = {label: np.array([entry["box"] for entry in entries[label]], float) for label in entries}
@@ -98,12 +102,16 @@ class Exemplars:
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-            raise InputError(f"{name} is not an exemplar file, or is damaged. Make one with --save-exemplars.") from error
+            raise InputError(
+                f"{name} is not an exemplar file, or is damaged. Make one with --save-exemplars."
+            ) from error
         return cls((width, height), patches)
 
     @cached_property
     def fingerprint(self) -> str:
-        parts = [(name, p.box.tolist(), zlib.crc32(p.pixels.tobytes())) for name, some in self.patches.items() for p in some]
+        parts = [
+            (name, p.box.tolist(), zlib.crc32(p.pixels.tobytes())) for name, some in self.patches.items() for p in some
+        ]
         return short_hash(self.photo, parts)
 
 
@@ -121,6 +129,8 @@ def _patch(pixels: np.ndarray, box: np.ndarray) -> Patch:
 def _stored_patch(entry: dict[str, Any], box: np.ndarray) -> Patch:
     png = base64.b64decode(entry["png"], validate=True)
     left, top, right, bottom = window = tuple(map(int, entry["window"]))
-    if max(image_size(png)) > MOST_PATCH_SIDE or not (left <= box[0] < box[2] <= right and top <= box[1] < box[3] <= bottom):
+    if max(image_size(png)) > MOST_PATCH_SIDE or not (
+        left <= box[0] < box[2] <= right and top <= box[1] < box[3] <= bottom
+    ):
         raise ValueError("a patch is too large, or does not hold its box")
     return Patch(load_image(png), window, box)

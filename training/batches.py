@@ -120,7 +120,10 @@ class Batches:
             lender = compose(dice, self.materials, species, side, size)
             if len(lender.boxes):
                 present = not (borrows and dice.chance(0.25))
-                return [lender, compose(dice, self.materials, species, side, size * dice.log_uniform(0.65, 1.5), present)]
+                return [
+                    lender,
+                    compose(dice, self.materials, species, side, size * dice.log_uniform(0.65, 1.5), present),
+                ]
 
     def _pick_photos(self, dice: Dice) -> list[tuple[Sample, float]]:
         """Two samples of one class, each with a scale near the one at which it would be counted."""
@@ -128,19 +131,29 @@ class Batches:
         first = dice.choice(samples)
         second = dice.choice([sample for sample in samples if sample.label == first.label])
         return [
-            (sample, scaling.rule_scale(self.config, sample.exemplars(SHOTS, dice.randrange(999))) * dice.log_uniform(0.85, 1.2))
+            (
+                sample,
+                scaling.rule_scale(self.config, sample.exemplars(SHOTS, dice.randrange(999)))
+                * dice.log_uniform(0.85, 1.2),
+            )
             for sample in (first, second)
         ]
 
     def _window(self, dice: Dice, sample: Sample, scale: float, size: tuple[int, int]) -> Scene:
         """A crop of the scaled photo that holds at least one exemplar."""
         photo, extent = self._photo(sample), np.array(size)
-        anchor = sample.exemplars(1, seed=dice.randrange(1 << 30))[0] if not sample.chosen_exemplars else dice.choice(list(sample.boxes))
+        anchor = (
+            sample.exemplars(1, seed=dice.randrange(1 << 30))[0]
+            if not sample.chosen_exemplars
+            else dice.choice(list(sample.boxes))
+        )
         span = np.minimum(np.ceil(extent / scale), sample.size).astype(int)
         corner = anchor[:2] - dice.arrays.random(2) * np.maximum(span - (anchor[2:] - anchor[:2]), 0)
         corner = np.rint(corner).clip(0, sample.size - span).astype(int)
         content = np.clip(np.rint(span * scale), 1, extent).astype(int)
-        view = scaling.View(scaling.pair(span), scaling.pair(content), size, corner=scaling.pair(corner), shrinks=scale < 1)
+        view = scaling.View(
+            scaling.pair(span), scaling.pair(content), size, corner=scaling.pair(corner), shrinks=scale < 1
+        )
         boxes = np.concatenate([anchor[None], sample.boxes])
         inside = boxes.clip(np.tile(corner, 2), np.tile(corner + span, 2))
         areas, typical = (inside[:, 2:] - inside[:, :2]).prod(1), np.median((boxes[:, 2:] - boxes[:, :2]).prod(1))

@@ -67,7 +67,9 @@ class Loop:
         with bar, _stop_requests() as stop:
             for batch in self._loader():
                 before = self.done_share
-                rate = self.recipe.learning_rate * self.recipe.rate_factor(progress.step, before, self.batches.steps_per_epoch)
+                rate = self.recipe.learning_rate * self.recipe.rate_factor(
+                    progress.step, before, self.batches.steps_per_epoch
+                )
                 result = self.learner.step(batch, rate, progress.step)
                 progress.step += 1
                 progress.seconds, stopping = self._agreed(time.monotonic() - started, stop.is_set())
@@ -78,7 +80,11 @@ class Loop:
                     if self.recipe.minutes:
                         bar.total = round(progress.step / self.done_share)
                     bar.update()
-                    due = progress.step % self.save_every == 0 if self.save_every else time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
+                    due = (
+                        progress.step % self.save_every == 0
+                        if self.save_every
+                        else time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
+                    )
                     saving = finished or stopping or validating or due
                     if saving or len(self._unlogged) >= (self.steps or 4000) / LOG_ROWS:
                         bar.set_postfix(self._log_row(rate))

@@ -18,7 +18,17 @@ from ssd_deploy.files import atomic, write_atomically
 from ssd_deploy.training.recipe import Recipe
 
 STATE_FORMAT_VERSION = 1
-COLUMNS = ("step", "seconds", "learning_rate", "loss", "train_mae", "images_per_second", "skipped", "val_mae", "val_rmse")
+COLUMNS = (
+    "step",
+    "seconds",
+    "learning_rate",
+    "loss",
+    "train_mae",
+    "images_per_second",
+    "skipped",
+    "val_mae",
+    "val_rmse",
+)
 
 
 @dataclass

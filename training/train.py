@@ -74,7 +74,9 @@ def train(run: Run) -> Path:
         torch.manual_seed(recipe.seed)
         on_gpu = device.type == "cuda"
         if start:
-            kept = {name: w for name, w in start.weights.items() if config.enhancement or not name.startswith("enhance")}
+            kept = {
+                name: w for name, w in start.weights.items() if config.enhancement or not name.startswith("enhance")
+            }
             head = FusedHead.from_checkpoint(Checkpoint(config, kept))
         else:
             head = FusedHead(config)
@@ -93,7 +95,10 @@ def train(run: Run) -> Path:
                 *(saved.progress.step if saved else 0, sum(map(len, sets)), len(validation)),
             )
         batches = Batches(sets, materials, config, recipe, rank, processes)
-        notes: dict[str, object] = {"data": [path.resolve().name for path in run.data], "init": run.init and Path(run.init).name}
+        notes: dict[str, object] = {
+            "data": [path.resolve().name for path in run.data],
+            "init": run.init and Path(run.init).name,
+        }
         progress = saved.progress if saved else Progress()
         Loop(learner, batches, validation, folder, progress, notes, max(0, workers), run.save_every).run()
     return folder.model
@@ -130,7 +135,9 @@ def _read(run: Run) -> tuple[list[list[Sample]], list[Sample]]:
         if "val" in dataset.splits and not run.val:
             validation += dataset.split("val")
     if unknown := excluded - labels:
-        raise InputError(f"--exclude names {', '.join(sorted(unknown))}, but the classes are {', '.join(sorted(labels))}.")
+        raise InputError(
+            f"--exclude names {', '.join(sorted(unknown))}, but the classes are {', '.join(sorted(labels))}."
+        )
     if run.data and not sets:
         raise InputError("--exclude leaves nothing to train on.")
     validation += [sample for path in run.val for sample in read_dataset(path).split("val")]

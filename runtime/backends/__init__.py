@@ -36,7 +36,9 @@ def open_backend(
         if value not in choices:
             raise InputError(f"the {option} must be one of {', '.join(choices)}, not {value!r}.")
     path = model_path(model)
-    readers = {"engine": ("tensorrt",), "onnx": ("tensorrt", "onnx"), "checkpoint": CHOICES["backend"]}[_kind(path)]
+    readers = {"engine": ("tensorrt",), "onnx": ("tensorrt", "onnx"), "checkpoint": CHOICES["backend"]}[
+        model_kind(path)
+    ]
     if backend not in ("auto", *readers):
         raise InputError(f"the {backend} backend cannot run {path}. Give it a checkpoint, or leave --backend out.")
     candidates = [
@@ -48,7 +50,9 @@ def open_backend(
         and precision in ("auto", *precisions)
     ]
     if not candidates:
-        raise BackendError(f"no backend runs {path.name} with backend {backend}, device {device}, precision {precision}.")
+        raise BackendError(
+            f"no backend runs {path.name} with backend {backend}, device {device}, precision {precision}."
+        )
     for name, place in candidates[:-1]:
         if find_gpu():
             try:
@@ -58,24 +62,28 @@ def open_backend(
     return _open(path, *candidates[-1], precision, threads)
 
 
-def _kind(path: Path) -> str:
+def model_kind(path: Path) -> str:
     suffix = path.suffix.lower()
     return "engine" if suffix in engine_file.SUFFIXES else "onnx" if suffix == ".onnx" else "checkpoint"
 
 
 def _open(path: Path, name: str, device: str, precision: str, threads: int | None) -> Backend:
-    if device == "cuda" and _kind(path) != "engine":
+    if device == "cuda" and model_kind(path) != "engine":
         require_gpu()
-    opened = {"onnx": _open_onnx, "tensorrt": _open_tensorrt, "torch": _open_torch}[name](path, device, precision, threads)
+    opened = {"onnx": _open_onnx, "tensorrt": _open_tensorrt, "torch": _open_torch}[name](
+        path, device, precision, threads
+    )
     if precision not in ("auto", opened.precision):
-        raise InputError(f"{path} is {opened.precision}, not {precision}. Export or build it anew, or use its checkpoint.")
+        raise InputError(
+            f"{path} is {opened.precision}, not {precision}. Export or build it anew, or use its checkpoint."
+        )
     return opened
 
 
 def _open_onnx(path: Path, device: str, precision: str, threads: int | None) -> Backend:
     from ssd_deploy.runtime.backends.onnx_runtime import OnnxBackend, int8_saturates, optimise_for_this_cpu
 
-    if _kind(path) == "onnx":
+    if model_kind(path) == "onnx":
         return OnnxBackend(path, device, threads)
     if precision == "auto":
         suits_int8 = device == "cpu" and Checkpoint.load(path, weights=False).int8_ranges and not int8_saturates()
@@ -96,7 +104,7 @@ def _open_onnx(path: Path, device: str, precision: str, threads: int | None) -> 
 def _open_tensorrt(path: Path, device: str, precision: str, threads: int | None) -> Backend:
     from ssd_deploy.runtime.backends.tensorrt_engine import TensorRTBackend
 
-    if _kind(path) == "engine":
+    if model_kind(path) == "engine":
         return TensorRTBackend(path)
     from filelock import FileLock
 
@@ -123,7 +131,9 @@ def _open_torch(path: Path, device: str, precision: str, threads: int | None) ->
 def cached_engine_path(model: Path, precision: str) -> Path:
     """Where `build-engine` leaves an engine by default, and where `auto` looks for it."""
     trt = engine_file.import_tensorrt()
-    return cache_dir() / f"{_cache_key(model, precision)}-{short_hash(trt.__name__, trt.__version__, find_gpu())}.engine"
+    return (
+        cache_dir() / f"{_cache_key(model, precision)}-{short_hash(trt.__name__, trt.__version__, find_gpu())}.engine"
+    )
 
 
 def build_checked_engine(model: Path, engine: Path, precision: str, max_size: tuple[int, int] | None = None) -> None:
@@ -136,7 +146,7 @@ def build_checked_engine(model: Path, engine: Path, precision: str, max_size: tu
         try:
             sidecar = build_engine(model, scratch, precision, max_size)
             if find_gpu():
-                reference = _open_onnx(model, "cpu", "auto" if _kind(model) == "onnx" else "fp32", None)
+                reference = _open_onnx(model, "cpu", "auto" if model_kind(model) == "onnx" else "fp32", None)
                 if (error := probe_error(TensorRTBackend(scratch), reference)) > DENSITY_TOLERANCE[precision]:
                     raise BackendError(f"the new engine's density differs from ONNX Runtime's by {error:.2g}.")
         finally:

@@ -1,5 +1,6 @@
 """The one interface of all backends: the graph's inputs in, one of its outputs out. See docs/onnx.md."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
@@ -37,6 +38,11 @@ class Backend(ABC):
         # The density is not wanted, so it is made from one exemplar only.
         feed = make_feed(self.config, image, [boxes]) | {"groups": np.zeros((1, 1), np.int32)}
         return self.run(feed, "encoded")[0]
+
+    @property
+    def useful_threads(self) -> int:
+        """How many photos to decode and finish at a time, to keep this backend busy."""
+        return 2 if self.device == "cpu" else min(8, os.cpu_count() or 1)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.device}, {self.precision})"

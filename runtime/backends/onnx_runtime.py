@@ -2,6 +2,7 @@
 
 import os
 import platform
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,7 +26,7 @@ class OnnxBackend(Backend):
 
     def __init__(self, path: Path, device: str = "cpu", threads: int | None = None, optimised: bool = False) -> None:
         """`optimised` says that `path` came from `optimise_for_this_cpu`."""
-        self.device = device
+        self.device, self._lock = device, threading.Lock()
         options = session_options(threads)
         if optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -45,7 +46,9 @@ class OnnxBackend(Backend):
 
     def run(self, feed: Feed, output: str) -> np.ndarray:
         try:
-            return self.session.run([output], feed)[0]
+            # One pass already uses every core, and a second at the same time would double the memory.
+            with self._lock:
+                return self.session.run([output], feed)[0]
         except Exception as error:
             raise BackendError(f"{self} failed: {error}") from error
 

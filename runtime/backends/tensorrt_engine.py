@@ -37,7 +37,9 @@ class TensorRTBackend(Backend):
         # A default context would reserve memory for the largest shape of every profile.
         settings: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if hasattr(trt, "IRuntimeCache"):
-            settings = self._settings = self._with_kernel_cache(settings, cache_dir() / f"kernels-{sidecar.sha256[:16]}.cache")
+            settings = self._settings = self._with_kernel_cache(
+                settings, cache_dir() / f"kernels-{sidecar.sha256[:16]}.cache"
+            )
         self._context = self._check(self._engine.create_execution_context(settings), "create a context", advice)
         self._shapes: list[tuple[int, ...]] = []
         self._uploaded_exemplars: np.ndarray | None = None
@@ -50,13 +52,17 @@ class TensorRTBackend(Backend):
         if file.exists() and not kernels.deserialize(file.read_bytes()):
             kernels.reset()
         self._check(settings.set_runtime_cache(kernels), "use its kernel cache")
-        weakref.finalize(self, lambda _: write_atomically(file, bytes(kernels.serialize())), (settings, self._engine, self._runtime))
+        weakref.finalize(
+            self, lambda _: write_atomically(file, bytes(kernels.serialize())), (settings, self._engine, self._runtime)
+        )
         return settings
 
     def run(self, feed: Feed, output: str) -> np.ndarray:
         profile = self._profile_for(feed)
         if profile is None and len(feed["groups"]) > 1:
-            return np.concatenate([self.run(feed | {"groups": group[None]}, output) for group in feed["groups"]], axis=1)
+            return np.concatenate(
+                [self.run(feed | {"groups": group[None]}, output) for group in feed["groups"]], axis=1
+            )
         if profile is None:
             raise BackendError(f"an image of shape {feed['image'].shape} is outside this engine's profiles.")
         with self._lock:
@@ -71,7 +77,9 @@ class TensorRTBackend(Backend):
 
     def _profile_for(self, feed: Feed) -> int | None:
         for index, profile in enumerate(self._profiles):
-            if all(size <= most for name in INPUTS for size, most in zip(feed[name].shape, profile[name][2], strict=True)):
+            if all(
+                size <= most for name in INPUTS for size, most in zip(feed[name].shape, profile[name][2], strict=True)
+            ):
                 return index
         return None
 

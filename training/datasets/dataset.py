@@ -51,10 +51,14 @@ class Dataset:
     def splits(self) -> list[str]:
         return sorted({sample.split for sample in self.samples if sample.split})
 
-    def split(self, name: str) -> list[Sample]:
-        """A folder that is not divided into splits is used whole, and so is any folder for "all"."""
+    def split(self, name: str | None) -> list[Sample]:
+        """A folder that is not divided into splits is used whole, and so is any folder for "all".
+
+        None means `val`, or `test` where there is no `val`.
+        """
         if name == "all" or not self.splits:
             return self.samples
+        name = name or ("test" if "test" in self.splits and "val" not in self.splits else "val")
         name = SPLIT_WORDS.get(name.lower(), name)
         # Beside a `val` or `test` folder, what has no split is for training.
         unsorted = "train" if "train" not in self.splits and self.format != "FSC-147" else None
@@ -129,7 +133,9 @@ def _by_class(labels: Labels, image: Path, spellings: dict[str, str]) -> list[Sa
     size = np.array([width, height], float)
     where = f"{image.name} ({width}x{height}) in {labels.source.name}"
     if labels.size and min(labels.size) > 0 and np.abs(size - labels.size).max() > 1:
-        raise InputError(f"{where} was labelled at {labels.size[0]:g}x{labels.size[1]:g}: it was resized or turned since.")
+        raise InputError(
+            f"{where} was labelled at {labels.size[0]:g}x{labels.size[1]:g}: it was resized or turned since."
+        )
 
     def gathered(shapes: dict[str, list], label: str, corners: int) -> np.ndarray:
         rows = [row for name, some in shapes.items() if folded(name) == folded(label) for row in some]

@@ -1,10 +1,9 @@
 """The files of a data set, looked up by name in any letter case, and the splits that their paths imply."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -47,6 +46,10 @@ def split_named(parts: Iterable[str]) -> str | None:
     return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
 
 
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    return [*map(str.__eq__, first, second), False].index(False)
+
+
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -78,8 +81,8 @@ class Folder:
             parts = self.parts(path)
             return (
                 folded(path.name) == wanted.name,
-                len(os.path.commonprefix([parts[-2::-1], list(wanted.parts[-2::-1])])),
-                len(os.path.commonprefix([parts[:-1], home[:-1]])),
+                _shared_start(parts[-2::-1], wanted.parts[-2::-1]),
+                _shared_start(parts[:-1], home[:-1]),
                 len(set(parts[:-1]) & set(home[:-1])),
                 split_named(parts[:-1]) == split,
                 "images" in "/".join(parts[:-1]),  # not the mask of the same name

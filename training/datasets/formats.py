@@ -132,7 +132,9 @@ def _voc(root: ElementTree.Element, path: Path, folder: Folder) -> Labels:
 
 def _cvat(image: ElementTree.Element, path: Path, folder: Folder) -> Labels:
     size = float(image.get("width", 0)), float(image.get("height", 0))
-    labels = Labels(image.attrib["name"], path, size=size, split=split_named([*folder.parts(path), image.get("subset", "")]))
+    labels = Labels(
+        image.attrib["name"], path, size=size, split=split_named([*folder.parts(path), image.get("subset", "")])
+    )
     for shape in image:
         name = shape.get("label", UNNAMED).strip()
         corners = [[float(value) for value in pair.split(",")] for pair in shape.get("points", "").split(";") if pair]
@@ -169,7 +171,10 @@ def _yolo_names(folder: Folder) -> dict[str, str]:
     for path in folder.with_suffix(".yaml", ".yml"):
         with _reading(path, "a YOLO data file"):
             names = (yaml.safe_load(read_text(path)) or {}).get("names") or names
-    return {str(index): str(name).strip() for index, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+    return {
+        str(index): str(name).strip()
+        for index, name in (names.items() if isinstance(names, dict) else enumerate(names))
+    }
 
 
 READERS = {"FSC-147": fsc147, "CARPK": carpk, "COCO": coco, "VOC or CVAT": voc_or_cvat, "YOLO": yolo}

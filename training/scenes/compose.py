@@ -56,7 +56,10 @@ def _ground(dice: Dice, materials: Materials, side: int, size: float) -> np.ndar
     if roll < 0.25:
         # Whole photos, shrunk until the things in them are about as large as the objects: real clutter.
         tiles = int(np.clip(round(side / size / dice.uniform(3, 10)), 1, 4))
-        rows = [[materials.texture(dice, side // tiles + 1, side // tiles + 1, 0.6) for _ in range(tiles)] for _ in range(tiles)]
+        rows = [
+            [materials.texture(dice, side // tiles + 1, side // tiles + 1, 0.6) for _ in range(tiles)]
+            for _ in range(tiles)
+        ]
         return np.vstack([np.hstack(row) for row in rows])[:side, :side].copy()
     if roll < 0.52:
         return cv2.blur(materials.texture(dice, side, side, 0.15), (dice.among(1, 1, 5, 15),) * 2)
@@ -77,7 +80,10 @@ def _patch(dice: Dice, canvas: np.ndarray, size: float) -> np.ndarray:
         return np.ones((side, side), bool)
     y, x = np.ogrid[:side, :side]
     reach = dice.among(0.2, 0.4, 0.5, 0.5) * side
-    offsets = [np.abs(axis - dice.uniform(0.3, 0.7) * side) / max(dice.uniform(0.6, 1.1) * reach, 1.2 * size) for axis in (x, y)]
+    offsets = [
+        np.abs(axis - dice.uniform(0.3, 0.7) * side) / max(dice.uniform(0.6, 1.1) * reach, 1.2 * size)
+        for axis in (x, y)
+    ]
     distance = np.maximum(*offsets) if dice.chance(0.5) else np.hypot(*offsets)
     if dice.chance(0.5):
         edge = 1 + dice.uniform(0.4, 1) * size / reach

@@ -26,7 +26,11 @@ def _size_at(y: np.ndarray | float, side: int, size: float, perspective: float) 
 def _rows(dice: Dice, species: Species, side: int, size: float, perspective: float) -> np.ndarray:
     gaps = dice.among(1.0, dice.uniform(1, 1.7)), dice.among(dice.uniform(0.5, 1), 1.0, dice.uniform(1, 1.9))
     pitch = species.proportions * gaps
-    stagger, slant, wobble = dice.among(0, 0, 0.5, dice.random()), dice.gauss(0, dice.among(0, 0.06, 0.25)), dice.sometimes(0.6, 0.08)
+    stagger, slant, wobble = (
+        dice.among(0, 0, 0.5, dice.random()),
+        dice.gauss(0, dice.among(0, 0.06, 0.25)),
+        dice.sometimes(0.6, 0.08),
+    )
     rows: list[np.ndarray] = []
     y = -side * 0.2 - dice.uniform(0, size)
     while y < side * 1.2:
@@ -58,7 +62,9 @@ def _spaced(
     """Throw darts, and keep each that is `gap` object sizes from those kept before. Far objects come first."""
     darts = min(2000, 3 + round(crowding * (1 + perspective) * (side / size) ** 2))
     spots = dice.arrays.uniform(-0.03 * side, 1.03 * side, (darts, 2))
-    places = np.column_stack([spots, _size_at(spots[:, 1], side, size, perspective), dice.arrays.uniform(0.85, 1, darts)])
+    places = np.column_stack(
+        [spots, _size_at(spots[:, 1], side, size, perspective), dice.arrays.uniform(0.85, 1, darts)]
+    )
     kept = []
     while len(places):
         kept.append(places[0])

@@ -41,7 +41,9 @@ def invent(dice: Dice, materials: Materials) -> Species:
         family, looks, spin = "panel", _panels(dice, materials), dice.among(0, 0, 0.05, spin)
     hue, tone = dice.among(0, 0.01, 0.03, 0.08, 0.5, 0.5), dice.uniform(0, 0.3)
     looks = [
-        recolour(looks[i % len(looks)], dice.uniform(-hue, hue), *(1 + dice.uniform(-tone - hue / 2, tone) for _ in "sv"))
+        recolour(
+            looks[i % len(looks)], dice.uniform(-hue, hue), *(1 + dice.uniform(-tone - hue / 2, tone) for _ in "sv")
+        )
         for i in range(LOOKS)
     ]
     return Species(family, looks, heading, spin, dice.among(0.02, 0.06, 0.12, 0.22), dice.among(0, 0.05, 0.14))
@@ -66,7 +68,11 @@ def _solids(dice: Dice, materials: Materials, spin: float) -> list[np.ndarray]:
     ambient, gloss, polish = dice.uniform(0.15, 0.75), dice.sometimes(0.6, 220), dice.log_uniform(8, 120)
     body, ink, pattern = dice.colour(), dice.colour(), dice.sometimes(0.7, 0.7)
     lumps, blush, bend = dice.sometimes(0.5, 0.07), dice.sometimes(0.5, 0.4), dice.sometimes(0.25, 0.4)
-    mark, mark_at, heading = dice.among("", "", "spot", "ring", "core", "half"), dice.uniform(0.2, 0.8), dice.among(0, 1.57, dice.uniform(0, 3.2))
+    mark, mark_at, heading = (
+        dice.among("", "", "spot", "ring", "core", "half"),
+        dice.uniform(0.2, 0.8),
+        dice.among(0, 1.57, dice.uniform(0, 3.2)),
+    )
     looks = []
     for _ in range(LOOKS - 2):
         angle = heading + dice.uniform(-spin, spin)

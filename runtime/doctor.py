@@ -1,0 +1,66 @@
+"""`doctor`: try every backend on the example photo."""
+
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from ssd_deploy import __version__
+from ssd_deploy.counter import Counter
+from ssd_deploy.errors import SSDError, install_command
+from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_COUNT, EXAMPLE_IMAGE
+from ssd_deploy.runtime.backends import RUNNERS
+from ssd_deploy.runtime.backends.onnx_runtime import cpu_features, usable_cores
+from ssd_deploy.runtime.gpu import find_gpu
+
+PACKAGES = ("onnxruntime-gpu", "onnxruntime", "tensorrt", "tensorrt-rtx", "torch", "numpy")
+EXTRAS = {
+    ("tensorrt", "cuda"): "tensorrt",
+    ("onnx", "cuda"): "cuda",
+    ("torch", "cuda"): "train",
+    ("torch", "cpu"): "train",
+}
+
+
+@dataclass
+class Finding:
+    backend: str
+    device: str
+    works: bool
+    detail: str
+    install: str | None = None
+
+
+def environment() -> dict[str, object]:
+    versions = {"ssd-deploy": __version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    gpu = find_gpu()
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": f"{_cpu_name()}, {usable_cores()} cores, {' '.join(cpu_features()[-2:])}",
+        "gpu": gpu and f"{gpu.name} (compute capability {gpu.capability})",
+        "versions": versions,
+    }
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
+
+
+def examine() -> list[Finding]:
+    findings = []
+    for backend, device in RUNNERS:
+        try:
+            result = Counter(backend=backend, device=device).count(EXAMPLE_IMAGE, EXAMPLE_BOXES)
+            detail = f"counts {result.count:.1f} of the example's {EXAMPLE_COUNT} coins in {result.precision}"
+            findings.append(Finding(backend, device, abs(result.count - EXAMPLE_COUNT) <= 1.5, detail))
+        except SSDError as error:
+            extra = EXTRAS.get((backend, device))
+            install = install_command(extra) if extra and "pip install" not in str(error) else None
+            findings.append(Finding(backend, device, False, str(error), install))
+    return findings

@@ -1,0 +1,95 @@
+"""Pictures of results: the heat, points and boxes on the photo."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ssd_deploy.errors import InputError
+from ssd_deploy.files import atomic
+from ssd_deploy.result import Result
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
+COLOURS = ((255, 45, 85), (0, 200, 255), (255, 214, 10), (191, 90, 242), (255, 149, 0), (100, 255, 218))
+BOX_COLOUR = (50, 235, 90)
+MOST_SIDE = 8192
+TILE_SIZE = (480, 360)
+
+
+def draw_overlay(pixels: np.ndarray, result: Result) -> Image.Image:
+    picture, shrink = within(pixels, (MOST_SIDE, MOST_SIDE))
+    coloured = [(name, part, COLOURS[i % len(COLOURS)]) for i, (name, part) in enumerate(result.classes.items())]
+    for _, part, colour in coloured:
+        # Full strength is what the centre of one clear object reaches, so that haze stays faint.
+        full = 6 / max(part.object_sides.prod() * shrink**2, 1)
+        heat = cv2.convertScaleAbs(np.minimum(part.density_at(picture.size), full), alpha=150 / full)
+        picture.paste(colour, mask=Image.fromarray(heat))
+    for _, part, colour in coloured:
+        _mark(picture, part.points * shrink, part.boxes * shrink, colour, np.sqrt(part.object_sides.prod()) * shrink)
+    if result.region is not None:
+        corners = (result.region * shrink).clip(-MOST_SIDE, 2 * MOST_SIDE).ravel().tolist()
+        ImageDraw.Draw(picture).line(corners + corners[:2], "white", _line_width(picture))
+    named = [(f"{name}: {part.count:.1f}", colour) for name, part, colour in coloured]
+    _caption(picture, named if result.is_named else [(f"{result.count:.1f}", (255, 255, 255))])
+    return picture
+
+
+def draw_case(pixels: np.ndarray, points: np.ndarray, labels: np.ndarray, boxes: np.ndarray, title: str) -> Image.Image:
+    """A small picture of predicted points, with the labelled ones as blue dots."""
+    picture, shrink = within(pixels, TILE_SIZE)
+    _mark(picture, points * shrink, boxes * shrink, COLOURS[0], 24)
+    for x, y in labels * shrink:
+        ImageDraw.Draw(picture).circle((x, y), 1.5, COLOURS[1])
+    tile = Image.new("RGB", (TILE_SIZE[0], TILE_SIZE[1] + 26))
+    tile.paste(picture, ((TILE_SIZE[0] - picture.width) // 2, 26))
+    _caption(tile, [(title, (255, 255, 255))])
+    return tile
+
+
+def contact_sheet(tiles: Sequence[Image.Image], columns: int = 3) -> Image.Image:
+    width, height = tiles[0].size
+    sheet = Image.new("RGB", (width * min(columns, len(tiles)), height * -(-len(tiles) // columns)))
+    for i, tile in enumerate(tiles):
+        sheet.paste(tile, (i % columns * width, i // columns * height))
+    return sheet
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with atomic(path) as scratch:
+        picture.save(scratch, **({"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 90}))
+
+
+def within(pixels: np.ndarray, size: tuple[int, int]) -> tuple[Image.Image, float]:
+    height, width = pixels.shape[:2]
+    if (shrink := min(1, size[0] / width, size[1] / height)) < 1:
+        shrunk = max(1, round(width * shrink)), max(1, round(height * shrink))
+        pixels = cv2.resize(pixels, shrunk, interpolation=cv2.INTER_AREA)
+    return Image.fromarray(pixels), shrink
+
+
+def _mark(picture: Image.Image, points: np.ndarray, boxes: np.ndarray, colour: tuple[int, ...], size: float) -> None:
+    draw, radius = ImageDraw.Draw(picture), max(2.0, size / 11)
+    for x, y in points:
+        draw.circle((x, y), radius, colour, "white", max(1, round(radius / 3)))
+    for box in boxes:
+        draw.rectangle(box.tolist(), outline=BOX_COLOUR, width=_line_width(picture))
+
+
+def _line_width(picture: Image.Image) -> int:
+    return max(2, max(picture.size) // 600)
+
+
+def _caption(picture: Image.Image, lines: Sequence[tuple[str, tuple[int, ...]]]) -> None:
+    size = max(15, max(picture.size) // 50)
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(size)
+    for row, (text, colour) in enumerate(lines):
+        text, top = " ".join(text.split()), row * size * 1.5
+        draw.rectangle((0, top, draw.textlength(text, font) + size * 0.7, top + size * 1.5), "black")
+        draw.text((size * 0.35, top + size * 0.75), text, colour, font, anchor="lm")

@@ -1,0 +1,112 @@
+"""`ssd-deploy calibrate`, `export`, `build-engine` and `serve`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from ssd_deploy.cli.options import BackendName, Device, Model, Precision, Raw, parse_size
+from ssd_deploy.errors import InputError, require
+from ssd_deploy.files import log, refuse_overwriting
+
+
+def calibrate(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint.")],
+    data: Annotated[list[Path], Argument(help="Folders of labelled photos; their train splits are used.")],
+    out: Annotated[Path, Option(help="The calibrated checkpoint.")],
+) -> None:
+    """Measure a checkpoint's INT8 ranges, so that it counts faster on a CPU."""
+    from ssd_deploy.checkpoint import Checkpoint, model_path
+    from ssd_deploy.export.calibration import calibrate_and_check, spread_over
+    from ssd_deploy.training.datasets import read_dataset
+
+    refuse_overwriting([out], [source := model_path(checkpoint)])
+    samples = spread_over([read_dataset(folder).split("train") for folder in data])
+    calibrate_and_check(Checkpoint.load(source), samples, out)
+    print(out)
+
+
+def export(
+    checkpoint: Annotated[Path | None, Argument(help="Default: the bundled model.")] = None,
+    onnx: Annotated[bool, Option("--onnx", help="Write ONNX, which is the only format.")] = True,
+    out: Annotated[Path | None, Option(help="Default: the checkpoint's name, or model.onnx here.")] = None,
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8"], Option(help="An fp32 file also makes fp16 engines.")
+    ] = "fp32",
+) -> None:
+    """Write the fused network as one ONNX file, and check it against PyTorch."""
+    from ssd_deploy.checkpoint import Checkpoint, model_path
+    from ssd_deploy.export.onnx_file import export_onnx
+    from ssd_deploy.files import DEFAULT_MODEL
+
+    source = model_path(checkpoint)
+    out = out or (Path("model.onnx") if source == DEFAULT_MODEL else source.with_suffix(".onnx"))
+    refuse_overwriting([out], [source])
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"{out} must end in .onnx.")
+    export_onnx(Checkpoint.load(source), out, precision)
+    print(out)
+
+
+def build_engine(
+    model: Annotated[Path | None, Argument(help="An ONNX file or a checkpoint. Default: the bundled model.")] = None,
+    out: Annotated[Path | None, Option(help="Default: beside the model; for the bundled one, in the cache.")] = None,
+    precision: Annotated[Literal["fp16", "fp32"], Option()] = "fp16",
+    max_size: Annotated[
+        str | None, Option(metavar="HxW", help="The largest pass, for cards with little memory.")
+    ] = None,
+) -> None:
+    """Build a TensorRT engine with dynamic shapes."""
+    from ssd_deploy.checkpoint import model_path
+    from ssd_deploy.files import DEFAULT_MODEL
+    from ssd_deploy.runtime.backends import build_checked_engine, cached_engine_path
+    from ssd_deploy.runtime.engine_file import SUFFIXES
+    from ssd_deploy.runtime.gpu import find_gpu
+
+    source = model_path(model)
+    out = out or (cached_engine_path(source, precision) if source == DEFAULT_MODEL else source.with_suffix(".engine"))
+    refuse_overwriting([out], [source])
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{out} must end in one of {', '.join(SUFFIXES)}.")
+    build_checked_engine(source, out, precision, parse_size(max_size) if max_size else None)
+    if not find_gpu():
+        log.info(
+            "There is no GPU here, so the engine has not been run. Check it there with: ssd-deploy benchmark --model ENGINE"
+        )
+    print(out)
+
+
+def serve(
+    host: Annotated[
+        str, Option(help="The address to listen on. There is no login: think before opening it.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0: any free port.")] = 8000,
+    allow_host: Annotated[list[str] | None, Option(help="A host name by which clients reach the server.")] = None,
+    max_upload: Annotated[int, Option(min=1, metavar="MB", help="The largest request.")] = 100,
+    queue: Annotated[int, Option(min=1, help="Requests held at a time; others are told that the server is busy.")] = 16,
+    model: Model = None,
+    backend: BackendName = "auto",
+    device: Device = "auto",
+    precision: Precision = "auto",
+    raw: Raw = False,
+) -> None:
+    """Run the page for drawing boxes, and the HTTP API."""
+    import socket
+
+    uvicorn = require("uvicorn", "serve")
+    require("fastapi", "serve")
+    from ssd_deploy.counter import Counter
+    from ssd_deploy.runtime.server.app import create_app
+
+    options = {"--model": model, "--backend": backend, "--device": device, "--precision": precision}
+    words = [str(word) for flag, value in options.items() if value not in (None, "auto") for word in (flag, value)]
+    counter = Counter(model, backend, device, precision, raw=raw)
+    app = create_app(counter, [host, *(allow_host or [])], max_upload << 20, queue, words + ["--raw"] * raw)
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    log.info(
+        "Counting with %s at http://%s:%d",
+        counter.backend,
+        f"[{host}]" if ":" in host else host,
+        listener.getsockname()[1],
+    )
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

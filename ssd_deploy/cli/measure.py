@@ -1,0 +1,114 @@
+"""`ssd-deploy evaluate`, `benchmark` and `doctor`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+from ssd_deploy.cli import printing
+from ssd_deploy.cli.options import BackendName, Device, Json, Model, Precision, Raw, Split, parse_size
+from ssd_deploy.errors import InputError
+from ssd_deploy.files import log, refuse_overwriting
+from ssd_deploy.limits import MAX_EXEMPLARS, PASS_SIZES, SIDE_MULTIPLE
+
+WORST_CASES = 9
+
+
+def evaluate(
+    data: Annotated[Path, Argument(help="A folder of labelled photos, in any known format.")],
+    split: Split = None,
+    shots: Annotated[
+        int | None, Option(min=1, max=MAX_EXEMPLARS, help="Exemplars. Default: 3, or 12 if shared.")
+    ] = None,
+    protocol: Annotated[
+        Literal["own", "carpk"] | None,
+        Option(help="own: each image's exemplars. carpk: one draw for all images, the default for CARPK."),
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="For drawing exemplars.")] = 0,
+    half: Annotated[Literal["a", "b"] | None, Option(help="Only every second image by name.")] = None,
+    borrowed: Annotated[bool, Option("--borrowed", help="Also count with the next image's exemplars.")] = False,
+    absent: Annotated[bool, Option("--absent", help="Also count with another class's exemplars.")] = False,
+    drift: Annotated[bool, Option("--drift", help="Also count each photo inside an empty frame.")] = False,
+    worst: Annotated[Path | None, Option(help="Draw the worst cases into this picture.")] = None,
+    as_json: Json = False,
+    model: Model = None,
+    backend: BackendName = "auto",
+    device: Device = "auto",
+    precision: Precision = "auto",
+    raw: Raw = False,
+) -> None:
+    """Score a model on labelled photos."""
+    from ssd_deploy.counter import Counter
+    from ssd_deploy.runtime import evaluation, overlay
+    from ssd_deploy.training.datasets import read_dataset
+
+    dataset = read_dataset(data)
+    everything = dataset.split(split)
+    samples = evaluation.half(everything, half) if half else everything
+    shares = protocol == "carpk" or (protocol is None and dataset.format == "CARPK")
+    shots = shots or (evaluation.CARPK_EXEMPLARS if shares else 3)
+    if not samples or (shares and drift):
+        raise InputError("--drift needs --protocol own." if samples else "that half holds no image.")
+    if worst:
+        overlay.check_picture_path(worst)
+        refuse_overwriting([worst], [sample.image for sample in dataset.samples])
+    counter = Counter(model, backend, device, precision, raw=raw)
+    log.info("Evaluating %d %s samples with %s", len(samples), dataset.format, counter.backend)
+
+    shared = evaluation.shared_exemplars(everything, shots, seed) if shares else None
+    outcome = evaluation.evaluate(counter, samples, shots, seed, shared)
+    report: dict[str, Any] = outcome.to_dict() | {"shots": shots, "backend": str(counter.backend)}
+    if borrowed:
+        report["borrowed"] = evaluation.borrowed_error(counter, samples, everything, shots)
+    if absent:
+        report["absent"] = evaluation.absent_counts(counter, samples, everything, shots)
+    if drift:
+        report["context_drift"] = evaluation.context_drift(counter, outcome)
+    if worst:
+        overlay.save_picture(overlay.contact_sheet([case.picture() for case in outcome.worst(WORST_CASES)]), worst)
+    print(json.dumps(report) if as_json else printing.evaluation(report))
+
+
+def benchmark(
+    data: Annotated[Path | None, Argument(help="Labelled photos for parity. Default: the example photo.")] = None,
+    split: Split = None,
+    images: Annotated[int | None, Option(min=1, help="Use only this many of them.")] = None,
+    model: Model = None,
+    reference: Annotated[
+        Path | None, Option(help="The checkpoint that an ONNX file or engine came from. Default: the bundled one.")
+    ] = None,
+    size: Annotated[list[str] | None, Option(metavar="HxW", help="Default: 384x576, 768x1152 and 1152x1728.")] = None,
+    seconds: Annotated[float, Option(min=0, help="The least time to spend on each latency.")] = 3,
+    baseline: Annotated[bool, Option(help="Measure the paper network too.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Check every backend against PyTorch, and time it. Fails if one breaks its tolerance."""
+    from ssd_deploy.checkpoint import model_path
+    from ssd_deploy.runtime.backends import model_kind
+    from ssd_deploy.runtime.benchmark import SIZES, benchmark
+    from ssd_deploy.training.datasets import read_dataset
+
+    path, sizes = model_path(model), [parse_size(text) for text in size or []] or list(SIZES)
+    if any(side % SIDE_MULTIPLE or not 384 <= side <= PASS_SIZES[0][0] for sides in sizes for side in sides):
+        raise InputError(f"each side of --size must be a multiple of {SIDE_MULTIPLE} from 384 to {PASS_SIZES[0][0]}.")
+    origin = model_path(reference or (path if model_kind(path) == "checkpoint" else None))
+    samples = read_dataset(data).split(split)[:images] if data else []
+    report = benchmark(path, origin, samples, sizes, seconds, baseline)
+    print(json.dumps(report) if as_json else printing.benchmark(report))
+    if not report["passed"]:
+        log.error("error: a row breaks its parity tolerance.")
+        raise Exit(1)
+
+
+def doctor(as_json: Json = False) -> None:
+    """Say which backends work here, why the others do not, and how to install them."""
+    from ssd_deploy.files import cache_dir
+    from ssd_deploy.runtime.doctor import environment, examine
+
+    findings = examine()
+    report = environment() | {"cache": str(cache_dir()), "backends": [asdict(finding) for finding in findings]}
+    print(json.dumps(report) if as_json else printing.doctor(report))
+    if not any(finding.works for finding in findings):
+        raise Exit(1)

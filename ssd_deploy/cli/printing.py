@@ -1,0 +1,82 @@
+"""Reports as text. Tables are Markdown, which reads well in a terminal too."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Report = dict[str, Any]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def evaluation(report: Report) -> str:
+    groups = [*(report["classes"].items() if len(report["classes"]) > 1 else ()), ("all", report)]
+    rows = [
+        (name, s["images"], f"{s['mae']:.2f}", f"{s['rmse']:.2f}", f"{s['nae']:.3f}", f"{s['point_f1']:.3f}")
+        for name, s in groups
+    ]
+    lines = [table(("Class", "Images", "MAE", "RMSE", "Relative error", "Point F1"), rows)]
+    extras = {
+        "borrowed": "Borrowed exemplars: MAE {mae:.2f}, relative error {nae:.3f}, on {images} images",
+        "absent": "Another class's exemplars: median count {median_count:.2f}, mean {mean_count:.2f}",
+        "context_drift": "Context drift: median {median:.1%}, worst {worst:.1%}",
+    }
+    return "\n".join(lines + [text.format(**report[key]) for key, text in extras.items() if key in report])
+
+
+def environment(report: Report) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    return f"{report['system']}; {report['cpu']}; GPU: {report['gpu'] or 'none'}\n{versions}"
+
+
+def doctor(report: Report) -> str:
+    lines = [environment(report), f"Cache: {report['cache']}", ""]
+    for found in report["backends"]:
+        lines.append(f"{'ok' if found['works'] else 'no'}  {found['backend']} on {found['device']}: {found['detail']}")
+        lines += [f"    It also needs: {found['install']}"] if found["install"] else []
+    return "\n".join(lines)
+
+
+def benchmark(report: Report) -> str:
+    """One column for each measured row, since there are more figures than rows."""
+    rows = report["rows"]
+
+    def line(title: str, form: str, *keys: str) -> list[str]:
+        cells = []
+        for value in rows:
+            for key in keys:
+                value = value[key]
+            try:
+                cells.append(form.format(**value))
+            except KeyError:
+                cells.append("")
+        return [title, *cells]
+
+    latency = "{median_ms:.1f} / {p95_ms:.1f}"
+    lines = [line("Backend", "{backend} {device} {precision}")]
+    for size in rows[0]["sizes"]:
+        lines += [
+            line(f"{size} network, ms", latency, "sizes", size, "network"),
+            line(f"{size} times the baseline", "{speedup:.1f}", "sizes", size),
+            line(f"{size} file to count, ms", latency, "sizes", size, "file_to_count"),
+        ]
+    lines += [
+        line("Mixed photos, ms", latency, "stream"),
+        line("Mixed photos a second", "{images_per_second:.1f}", "stream"),
+        line("First result, ms", "{first_result_ms:.0f}"),
+        line("Peak memory, MB", "{peak_memory_mb:.0f}"),
+        line("Density error", "{density_error:.1e}", "parity"),
+        line("Count difference, mean / worst", "{mean_count_difference:.3f} / {worst_count_difference:.3f}", "parity"),
+        line("MAE / RMSE", "{mae:.2f} / {rmse:.2f}", "parity"),
+        ["Parity", *("ok" if row["parity"]["passed"] else "FAILED" for row in rows)],
+    ]
+    body = table(["", *(row["model"] for row in rows)], [cells for cells in lines if any(cells[1:])])
+    notes = [
+        f"Times are median / p95. Parity and the mixed stream use {report['photos']} photos.",
+        *(f"Skipped: {reason}" for reason in report["skipped"]),
+    ]
+    return "\n".join([environment(report["environment"]), "", body, "", *notes])
