@@ -13,7 +13,7 @@ Operand = str | float | Sequence[int] | np.ndarray
 
 
 class Builder:
-    """Writes float32, with Q/DQ pairs around the tensors that `ranges` names, and with marks for `precision.to_fp16`."""
+    """Writes float32, with Q/DQ pairs around the tensors that `ranges` names, or with marks for `precision.to_fp16`."""
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges

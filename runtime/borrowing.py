@@ -91,7 +91,7 @@ class ScaleSearch:
         return Attempt(scale, view, density, score, whole)
 
     def best(self, resolution_ratio: float) -> Attempt:
-        """Try the same scene at another resolution and the same pixel size, then climb while the density gets clearer."""
+        """Try a resized copy and an equal pixel size, then climb while the density gets clearer."""
         best = self.attempt(resolution_ratio)
         focus, tried = self._busiest(best), {best.view.canvas}
 

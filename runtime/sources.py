@@ -16,7 +16,7 @@ OVERLAY_ENDING = ".overlay.jpg"
 
 
 def expand(arguments: Sequence[str]) -> list[Path]:
-    """In the order given, each file once. A name that matches nothing stays, to be reported with the other bad files."""
+    """In the order given, each file once. A name that matches nothing stays, to be reported as a bad file."""
     readable, found = SUFFIXES | VIDEO_SUFFIXES, dict[Path, Path]()
     for argument in arguments:
         path = Path(argument)

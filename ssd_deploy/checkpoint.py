@@ -1,4 +1,4 @@
-"""Checkpoints: the head's tensors and its config in one safetensors file. Reading one runs no code and needs no torch."""
+"""Checkpoints: the head's tensors and its config in one safetensors file. Reading one runs no code."""
 
 import json
 from dataclasses import dataclass, field

@@ -29,9 +29,9 @@ SCALE_RANGE = (0.01, 100)
 class Counter:
     """Loads a model once and counts with it. One instance may be used from several threads.
 
-    `model` is a checkpoint, ONNX file or engine; the default is the bundled one. `backend` is "auto", "onnx", "tensorrt"
-    or "torch", `device` "auto", "cpu" or "cuda", and `precision` "auto", "fp32", "fp16" or "int8". `raw` gives the
-    network's own density, with no margins trimmed and nothing corrected.
+    `model` is a checkpoint, ONNX file or engine; the default is the bundled one. `backend` is "auto", "onnx",
+    "tensorrt" or "torch", `device` "auto", "cpu" or "cuda", and `precision` "auto", "fp32", "fp16" or "int8". `raw`
+    gives the network's own density, with no margins trimmed and nothing corrected.
     """
 
     def __init__(

@@ -91,9 +91,7 @@ class Exemplars:
             if document["type"] != FORMAT_NAME:
                 raise ValueError(document["type"])
             if document["format"] > FORMAT_VERSION:
-                raise InputError(
-                    f"its format is {document['format']}, and this release reads up to {FORMAT_VERSION}. Upgrade ssd-deploy."
-                )
+                raise InputError(f"its format {document['format']} is newer than this release. Upgrade ssd-deploy.")
             width, height = map(int, document["photo"])
             entries = document["classes"]
             rows = {label: np.array([entry["box"] for entry in entries[label]], float) for label in entries}

@@ -83,7 +83,7 @@ class Batches:
         return _batch(scenes, boxes, list(range(size)))
 
     def _crops(self, dice: Dice, step: int, size: int) -> Batch:
-        """Pairs of one class. The second of a pair may borrow the first's exemplars, and then may hold no such object."""
+        """Pairs of one class. The second may borrow the first's exemplars, and then may hold no such object."""
         side = self.recipe.crops[step % len(self.recipe.crops)]
         real = [self._pick_photos(dice) for _ in range(0, size, 2) if self.sets and dice.chance(self.recipe.real_share)]
         canvas = np.array([side, side])

@@ -39,7 +39,7 @@ class GeneralizedTerms:
 
 
 def generalized_terms(density: Tensor, dots: Dots, blur: float, mass: float = 1.0) -> GeneralizedTerms:
-    """The terms of the generalized loss (paper, 3.6). The potentials are constants, so no iteration is differentiated."""
+    """The terms of the generalized loss (paper, 3.6). The potentials are constants to the gradient."""
     a = density * mass
     with torch.no_grad():
         floored = a + 1e-7 * mass

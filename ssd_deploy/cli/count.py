@@ -47,7 +47,7 @@ def count(
         list[str] | None,
         Option(
             metavar="X1,Y1,X2,Y2 ...",
-            help="Boxes around example objects on the first image, or a file of them. NAME= before boxes starts a class.",
+            help="Boxes around example objects on the first image, or a file of them. NAME= starts a class.",
         ),
     ] = None,
     exemplar_image: Annotated[

@@ -70,9 +70,7 @@ def build_engine(
         raise InputError(f"{out} must end in one of {', '.join(SUFFIXES)}.")
     build_checked_engine(source, out, precision, parse_size(max_size) if max_size else None)
     if not find_gpu():
-        log.info(
-            "There is no GPU here, so the engine has not been run. Check it there with: ssd-deploy benchmark --model ENGINE"
-        )
+        log.info("With no GPU here, the engine has not run. Check it on one: ssd-deploy benchmark --model ENGINE")
     print(out)
 
 

@@ -1,0 +1,80 @@
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+from ssd_deploy import resnet
+from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.config import PRESETS
+from ssd_deploy.errors import InputError
+from ssd_deploy.files import DEFAULT_MODEL, atomic
+from ssd_deploy.model.network import Head
+from tests.support import STORED, start
+
+
+def test_a_checkpoint_keeps_its_config_and_weights(checkpoint, tmp_path):
+    checkpoint.save(tmp_path / "copy.safetensors")
+    copy = Checkpoint.load(tmp_path / "copy.safetensors")
+    assert copy.config == PRESETS[checkpoint.config.preset]
+    assert all(np.array_equal(copy.weights[name], value) for name, value in checkpoint.weights.items())
+
+
+def test_the_header_and_tensor_names_of_format_1_still_hold(tmp_path):
+    stored = json.loads((STORED / "format-1.checkpoint.json").read_text())
+    tensors = {name: np.zeros(shape, np.float16) for name, shape in stored["shapes"].items()}
+    save_file(tensors, path := tmp_path / "old.safetensors", {"ssd_deploy": json.dumps(stored["header"])})
+    assert Head.from_checkpoint(Checkpoint.load(path)).config.grid == 8
+
+
+def test_foreign_and_newer_files_are_refused(tmp_path):
+    torch.save({"weights": torch.ones(1)}, pickled := tmp_path / "model.pt")
+    save_file({"a": np.ones(1)}, foreign := tmp_path / "foreign.safetensors")
+    save_file({"a": np.ones(1)}, newer := tmp_path / "newer.safetensors", {"ssd_deploy": '{"format": 99}'})
+    for path, cause in ((pickled, "not a safetensors"), (foreign, "not made by"), (newer, "Upgrade")):
+        with pytest.raises(InputError, match=cause):
+            Checkpoint.load(path)
+
+
+def test_the_bundled_head_is_small():
+    assert DEFAULT_MODEL.stat().st_size <= 12e6
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "kept.txt").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic(path) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_two_first_runs_at_once_prepare_one_graph(tmp_path):
+    def count(_):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return start("count", "--example", env=os.environ | {"SSD_DEPLOY_CACHE": str(tmp_path)}, **pipes).communicate()
+
+    with ThreadPoolExecutor(2) as pool:
+        (first, first_log), (second, second_log) = pool.map(count, range(2))
+    assert first == second != ""
+    assert (first_log + second_log).count("Preparing") == 1
+
+
+def test_a_wrong_backbone_is_refused(tmp_path, monkeypatch):
+    (wrong := tmp_path / "model.safetensors").write_bytes(b"other weights")
+    monkeypatch.setenv("SSD_DEPLOY_BACKBONE", str(wrong))
+    with pytest.raises(InputError, match="SHA-256"):
+        resnet.backbone_file()
+
+
+def test_without_a_network_the_error_says_how_to_supply_the_backbone(monkeypatch):
+    monkeypatch.setattr(resnet, "local_backbone", lambda: None)
+    with (
+        mock.patch("huggingface_hub.hf_hub_download", side_effect=ConnectionError),
+        pytest.raises(InputError, match="SSD_DEPLOY_BACKBONE"),
+    ):
+        resnet.backbone_file()

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ssd_deploy.config import PRESETS
+from ssd_deploy.training.batches import Batches
+from ssd_deploy.training.datasets import read_dataset
+from ssd_deploy.training.recipe import COMPACT, FINE_TUNE, PAPER
+from ssd_deploy.training.scenes.compose import compose
+from ssd_deploy.training.scenes.dice import Dice
+from ssd_deploy.training.scenes.materials import Materials
+from ssd_deploy.training.scenes.species import Species
+from tests.support import write_discs
+
+
+@pytest.mark.parametrize("with_materials", [False, True])
+def test_composed_batches_are_sound_varied_and_repeatable(with_materials, coins, tmp_path):
+    Image.fromarray(coins[16:72, 305:365]).convert("RGBA").save(tmp_path / "coin.png")
+    materials = Materials.load([tmp_path], [tmp_path]) if with_materials else Materials()
+    batches = Batches([], materials, PRESETS["compact"], replace(COMPACT, batch_size=7, crops=(128, 160)))
+    borrowed = absent = 0
+    for step in range(25):
+        batch = batches[step]
+        side, used = (128, 160)[step % 2], batch.boxes[batch.lenders]
+        assert batch.images.shape == (7, side, side, 3)
+        assert ((batch.dots >= 0) & (batch.dots <= side)).all()
+        assert (used[..., 2:] > used[..., :2]).all()
+        borrowed += (batch.lenders != np.arange(7)).sum()
+        absent += (np.bincount(batch.dot_images, minlength=7) == 0).sum()
+    assert borrowed > absent > 0
+    assert all(map(np.array_equal, batch, batches[24]))
+    assert not np.array_equal(batch.images, replace(batches, rank=1)[24].images)
+
+
+def test_scene_labels_lie_on_their_objects():
+    magenta = Species("test", [np.full((20, 20, 4), (255, 0, 255, 255), np.uint8)], 0, 0, 0, 0)
+    hits = []
+    for seed in range(12):
+        scene = compose(Dice(seed), Materials(), magenta, 160, 24)
+        hits += [scene.pixels[int(y), int(x), 1] < 30 for x, y in scene.points]
+        assert not len(compose(Dice(seed), Materials(), magenta, 160, 24, present=False).points)
+    assert len(hits) > 100 and np.mean(hits) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("preset", "recipe", "shape"), [("compact", FINE_TUNE, (192, 192)), ("paper", PAPER, (640, 960))]
+)
+def test_labels_follow_real_photos_through_scaling_and_flips(preset, recipe, shape, tmp_path):
+    batches = Batches([read_dataset(write_discs(tmp_path / "discs")).samples], Materials(), PRESETS[preset], recipe)
+    for step in range(4):
+        batch = batches[step]
+        assert batch.images.shape[1:3] == shape  # 24-pixel boxes: the paper enlarges by 5/3
+        x, y = batch.dots.astype(int).T
+        assert (batch.images[batch.dot_images, y, x, 0] > 150).all()
+        x, y = batch.boxes.reshape(4, 3, 2, 2).mean(2).astype(int).transpose(2, 0, 1)
+        assert (batch.images[np.arange(4)[:, None], y, x, 0] > 150).all()
