@@ -66,7 +66,7 @@ def calibrated(checkpoint: Checkpoint, samples: Sequence[Sample]) -> Checkpoint:
 
     measured = []
     for sample in tqdm(samples, "Calibrating", disable=None, leave=False):
-        view = choose_view(checkpoint.config, (0, 0, *sample.size), sample.exemplars(3))
+        view = choose_view(checkpoint.config, (0, 0, sample.size[0], sample.size[1]), sample.exemplars(3))
         image, boxes = view.render(load_image(sample.image)), view.to_canvas(sample.exemplars(3))
         left, top, right, bottom = window_around(boxes[0, :2], (WINDOW_SIDE, WINDOW_SIDE), view.canvas)
         boxes = boxes - (left, top, left, top)

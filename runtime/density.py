@@ -12,7 +12,7 @@ MOST_RAISE = 0.6
 
 def without_haze(density: np.ndarray, object_size: float) -> np.ndarray:
     """Fade out density that adds up to no object anywhere near. Over a cluttered photo it would sum to many."""
-    weight = cv2.dilate(_mass_within(density, object_size), np.ones((_odd(object_size / 4),) * 2, np.uint8))
+    weight: np.ndarray = cv2.dilate(_mass_within(density, object_size), np.ones((_odd(object_size / 4),) * 2, np.uint8))
     weight -= HAZE_BELOW
     weight /= OBJECT_FROM - HAZE_BELOW
     weight.clip(0, 1, out=weight)

@@ -63,7 +63,7 @@ def check_picture_path(path: Path) -> None:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with atomic(path) as scratch:
-        picture.save(scratch, **({"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 90}))
+        picture.save(scratch, None, **({"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 90}))
 
 
 def within(pixels: np.ndarray, size: tuple[int, int]) -> tuple[Image.Image, float]:

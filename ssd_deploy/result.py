@@ -46,7 +46,7 @@ class ClassCount:
         width, height = np.clip(np.rint(view.photo * shrink), 1, size - start).astype(int)
         (x, y), (columns, rows) = np.floor_divide(view.origin, self.stride), np.floor_divide(view.content, self.stride)
         method = cv2.INTER_AREA if width < columns else cv2.INTER_LINEAR
-        part = cv2.resize(self.cells[y : y + rows, x : x + columns], (width, height), interpolation=method)
+        part: np.ndarray = cv2.resize(self.cells[y : y + rows, x : x + columns], (width, height), interpolation=method)
         part *= self.count / max(part.sum(dtype=np.float64), 1e-12)
         return np.pad(part, ((top, size[1] - top - height), (left, size[0] - left - width)))
 

@@ -91,7 +91,7 @@ class Batches:
             # Padding would shift the norms' statistics away from those of a whole photo.
             smallest = np.min([np.multiply(sample.size, scale) for pair in real for sample, scale in pair], axis=0)
             canvas = np.clip(smallest // SIDE_MULTIPLE * SIDE_MULTIPLE, min(side, scaling.MIN_SHORT_SIDE), side)
-        scenes, boxes, lenders = [], [], []
+        scenes, boxes, lenders = [], list[np.ndarray](), []
         for first in range(0, size, 2):
             photos = real.pop() if real else None
             borrows = dice.chance(0.15 if self.recipe.real_share == 1 else 0.35)

@@ -90,7 +90,7 @@ class Learner:
             mean.lerp_(current, 1 - decay)
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for (name, parameter), mean in zip(self.model.head.named_parameters(), self.kept.parameters(), strict=True):
             entries = {"value": parameter, **self.optimiser.state.get(parameter, {})}
             if mean is not parameter:

@@ -40,7 +40,7 @@ class CudaMemory:
     def _staging(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = int(np.prod(shape)) * dtype.itemsize
         address = self._grown(self._pinned, name, size, "cudaMallocHost", "cudaFreeHost")
-        return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
+        return np.ctypeslib.as_array((ctypes.c_byte * size).from_address(address)).view(dtype).reshape(shape)
 
     def _grown(self, buffers: dict[str, tuple[int, int]], name: str, size: int, allocate: str, free: str) -> int:
         if name in buffers and buffers[name][1] < size:

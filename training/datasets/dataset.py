@@ -154,7 +154,7 @@ def _by_class(labels: Labels, image: Path, spellings: dict[str, str]) -> list[Sa
             continue
         if not labels.chosen_exemplars:
             # A box with a dot in it only shows that object's extent. One without is an object itself.
-            dotted = ((dots >= boxes[:, None, 0]) & (dots <= boxes[:, None, 1])).all(2).any(1)
+            dotted = np.any(np.all((dots >= boxes[:, None, 0]) & (dots <= boxes[:, None, 1]), axis=2), axis=1)
             dots = np.concatenate([dots, boxes[~dotted].mean(1)])
         usable = boxes[(boxes[:, 1] - boxes[:, 0]).min(1) >= MIN_BOX_SIDE].reshape(-1, 4)
         if not len(usable):

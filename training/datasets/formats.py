@@ -94,7 +94,7 @@ def coco(folder: Folder) -> Iterator[Labels]:
                 labels, category = images[str(entry["image_id"])], str(entry.get("category_id", UNNAMED))
                 name = names.get(category, category)
                 x, y, width, height = map(float, entry.get("bbox") or (0, 0, 0, 0))
-                if len(keypoints := entry.get("keypoints") or ()) == 3:
+                if len(keypoints := entry.get("keypoints") or []) == 3:
                     labels.points[name].append([float(keypoints[0]), float(keypoints[1])])
                 if (width or height) and not entry.get("iscrowd"):
                     labels.boxes[name].append([x, y, x + width, y + height])
