@@ -15,7 +15,7 @@ boxes = np.array([[305, 16, 365, 72], [132, 28, 179, 74], [18, 173, 70, 220]], n
 
 sides, size = boxes[:, 2:] - boxes[:, :2], np.array(photo.shape[1::-1])
 scale = min(3, max(24 / sides.min(1).mean(), min(1, 48 / np.sqrt(sides.prod(1)).mean())))
-scale = max(scale, 192 / size.min())
+scale = max(scale, min(3, 192 / size.min()))
 scaled = np.rint(size * scale / 32).astype(int) * 32
 image = cv2.resize(photo, scaled.tolist(), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
 

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 HAZE_BELOW, OBJECT_FROM = 0.2, 0.5  # density within one object's size
-MOST_RAISE = 0.6
+LEAST_HELD = 0.6
+USUAL_NARROWNESS = 0.9
 
 
 def without_haze(density: np.ndarray, object_size: float) -> np.ndarray:
@@ -27,13 +28,18 @@ def exemplar_gain(density: np.ndarray, boxes: np.ndarray) -> float:
     """
     corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int)
     held = np.mean([density[top:bottom, left:right].sum() for left, top, right, bottom in corners])
-    return float(1 / np.clip(held, MOST_RAISE, 1))
+    return float(1 / np.clip(held, LEAST_HELD, 1))
 
 
 def clarity(density: np.ndarray, object_size: float) -> float:
-    """Near 1 if the density lies in blobs of one object each, and near 0 if it is haze or nothing."""
+    """Near 1 if the density lies in blobs of one object each, as wide as objects of this size make them."""
     masses = strongest_peaks(density, object_size)[1]
-    return float(np.square(masses.clip(0, 1)).sum() / (masses.sum() + 0.5))
+    if (wholeness := np.square(masses.clip(0, 1)).sum() / (masses.sum() + 0.5)) == 0:
+        return 0.0
+    # 1 for the Gaussians of training, which are an eighth of an object wide; more for narrower blobs.
+    narrowness = np.square(density).sum() / (density.sum() + 0.5) / wholeness * 4 * np.pi * (object_size / 8) ** 2
+    misfit = max(0, abs(np.log(narrowness / USUAL_NARROWNESS)) - 0.2)
+    return float(wholeness * np.exp(-0.4 * misfit))
 
 
 def strongest_peaks(density: np.ndarray, object_size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -39,9 +39,9 @@ def draw_overlay(pixels: np.ndarray, result: Result) -> Image.Image:
 def draw_case(pixels: np.ndarray, points: np.ndarray, labels: np.ndarray, boxes: np.ndarray, title: str) -> Image.Image:
     """A small picture of predicted points, with the labelled ones as blue dots."""
     picture, shrink = within(pixels, TILE_SIZE)
-    _mark(picture, points * shrink, boxes * shrink, COLOURS[0], 24)
+    _mark(picture, points * shrink, boxes * shrink, COLOURS[0], 48)
     for x, y in labels * shrink:
-        ImageDraw.Draw(picture).circle((x, y), 1.5, COLOURS[1])
+        ImageDraw.Draw(picture).circle((x, y), 2.5, COLOURS[1])
     tile = Image.new("RGB", (TILE_SIZE[0], TILE_SIZE[1] + 26))
     tile.paste(picture, ((TILE_SIZE[0] - picture.width) // 2, 26))
     _caption(tile, [(title, (255, 255, 255))])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from tqdm import tqdm
 
 from ssd_deploy.limits import MAX_EXEMPLARS
 from ssd_deploy.runtime.backends.base import Backend
@@ -49,7 +50,7 @@ def densities(
         classes = [np.concatenate([encode_box(backend, canvas, box) for box in boxes]) for boxes in classes]
     stride = backend.config.output_stride
     whole = np.zeros((len(classes), height // stride, width // stride), np.float32)
-    for tile in tiles:
+    for tile in tqdm(tiles, unit="tile", delay=2, leave=False, disable=None):
         if wanted is None or cut(wanted, tile.core, stride).any():
             for plane, part in zip(whole, backend.density(cut(canvas, tile.window), classes), strict=True):
                 cut(plane, tile.core, stride)[:] = cut(part, _core_in_window(tile), stride)

@@ -77,7 +77,10 @@ class View:
 def view_at(window: Rectangle, scale: float, least_side: int = MIN_SHORT_SIDE) -> View:
     """Part of a photo at about `scale`, within the bound on enlargement, with sides that are multiples of 32."""
     photo = width, height = window[2] - window[0], window[3] - window[1]
-    scale = min(max(scale, least_side / min(photo)), max(1, math.sqrt(MAX_ENLARGED_PIXELS / (width * height))))
+    scale = min(
+        max(scale, min(least_side / min(photo), MAX_ENLARGEMENT)),
+        max(1, math.sqrt(MAX_ENLARGED_PIXELS / (width * height))),
+    )
     size = _rounded(width * scale), _rounded(height * scale)
     if size[0] * size[1] > 1.1 * MAX_IMAGE_PIXELS:
         raise InputError(f"the image is {width}x{height}, which is too thin to count in.")

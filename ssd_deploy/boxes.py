@@ -149,7 +149,8 @@ def _parse_file(text: str, name: str) -> Classes:
     for number, line in enumerate(text.splitlines(), 1):
         if line.lstrip().startswith("#") or not (words := [word for word in SEPARATORS.split(line) if word]):
             continue
-        delimiter = next((mark for mark in "\t;,|" if mark in line), " ")
+        if not header:
+            delimiter = next((mark for mark in "\t;,|" if mark in line), " ")
         cells = next(
             csv.reader([line.strip() if delimiter == " " else line], delimiter=delimiter, skipinitialspace=True)
         )

@@ -81,8 +81,15 @@ def _open(path: Path, name: str, device: str, precision: str, threads: int | Non
 
 
 def _open_onnx(path: Path, device: str, precision: str, threads: int | None) -> Backend:
-    from ssd_deploy.runtime.backends.onnx_runtime import OnnxBackend, int8_saturates, optimise_for_this_cpu
+    from ssd_deploy.runtime.backends.onnx_runtime import (
+        OnnxBackend,
+        int8_saturates,
+        optimise_for_this_cpu,
+        require_cuda_provider,
+    )
 
+    if device == "cuda":
+        require_cuda_provider()
     if model_kind(path) == "onnx":
         return OnnxBackend(path, device, threads)
     if precision == "auto":
@@ -112,8 +119,15 @@ def _open_tensorrt(path: Path, device: str, precision: str, threads: int | None)
     engine = cached_engine_path(path, precision)
     engine.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{engine}.lock"):
-        if not engine.exists():
-            build_checked_engine(path, engine, precision)
+        # A build takes a minute or more, so one that failed is not tried again on every count.
+        failure = engine.with_suffix(".failed")
+        if not engine.exists() and not failure.exists():
+            try:
+                build_checked_engine(path, engine, precision)
+            except BackendError as error:
+                failure.write_text(str(error), "utf-8")
+    if not engine.exists():
+        raise BackendError(f"{failure.read_text('utf-8')} {engine_file.rebuild_advice(engine, str(path))}")
     return TensorRTBackend(engine)
 
 

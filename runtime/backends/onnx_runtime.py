@@ -1,9 +1,11 @@
 """ONNX Runtime, on the CPU or CUDA."""
 
+import io
 import os
 import platform
 import threading
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +20,10 @@ from ssd_deploy.files import cached, short_hash
 from ssd_deploy.runtime.backends.base import Backend, Feed
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+PROVIDERS: dict[str, list] = {
+    "cpu": [CPU],
+    "cuda": [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}), CPU],
+}
 FATAL_ONLY = 4  # errors reach us as exceptions; the log would print them twice
 
 
@@ -31,15 +37,12 @@ class OnnxBackend(Backend):
         if optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
-            self.session = ort.InferenceSession(path, options, _providers(device), enable_fallback=False)
-        except BackendError:
-            raise
+            self.session = ort.InferenceSession(path, options, PROVIDERS[device], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no base class
             fault = InputError if device == "cpu" else BackendError
             raise fault(f"ONNX Runtime cannot load {path} on {device}: {error}") from error
-        # It lists CUDA even when that cannot load, and then runs on the CPU without a word.
         if device == "cuda" and CUDA not in self.session.get_providers():
-            raise BackendError(f"ONNX Runtime could not start CUDA. Install its libraries: {install_command('cuda')}")
+            raise BackendError(f"ONNX Runtime could not put {path} on the GPU.")
         description = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         header = parse_header(description, ONNX_FORMAT_VERSION, path)
         self.config, self.precision = header["config"], header["precision"]
@@ -74,7 +77,27 @@ def session_options(threads: int | None = None) -> ort.SessionOptions:
 @cache
 def int8_saturates() -> bool:
     """On x86 without VNNI, sums of uint8 * int8 pass through 16 bits. One product of extreme values shows it."""
+    return bool(_tiny_session([CPU]).run(None, {"x": np.full((16, 64), 255, np.uint8)})[0][0, 0] != 64 * 255 * 127)
 
+
+def require_cuda_provider() -> None:
+    """Tried on a tiny graph, so that a machine without the libraries does not wait for the real one."""
+    advice = f"Install its libraries: {install_command('cuda')}"
+    if CUDA not in ort.get_available_providers():
+        raise BackendError(f"this build of ONNX Runtime has no CUDA provider. {advice}")
+    ort.set_default_logger_severity(FATAL_ONLY)
+    with redirect_stdout(io.StringIO()):  # it prints what it misses, where our results go
+        ort.preload_dlls()
+    try:
+        providers = _tiny_session(PROVIDERS["cuda"]).get_providers()
+    except Exception as error:
+        raise BackendError(f"ONNX Runtime could not start CUDA ({error}). {advice}") from error
+    # It lists CUDA even when that cannot load, and then runs on the CPU without a word.
+    if CUDA not in providers:
+        raise BackendError(f"ONNX Runtime could not start CUDA. {advice}")
+
+
+def _tiny_session(providers: list) -> ort.InferenceSession:
     def make(scratch: Path) -> None:
         from onnx import TensorProto, helper, numpy_helper
 
@@ -90,8 +113,7 @@ def int8_saturates() -> bool:
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    session = ort.InferenceSession(cached("int8-probe.onnx", make), options, [CPU])
-    return bool(session.run(None, {"x": np.full((16, 64), 255, np.uint8)})[0][0, 0] != 64 * 255 * 127)
+    return ort.InferenceSession(cached("int8-probe.onnx", make), options, providers, enable_fallback=False)
 
 
 def cpu_features() -> list[str]:
@@ -109,12 +131,3 @@ def optimise_for_this_cpu(key: str, portable: Callable[[], bytes]) -> Path:
 
     cpu = short_hash(ort.__version__, platform.machine(), cpu_features(), int8_saturates())
     return cached(f"{key}-cpu-{cpu}.onnx", make)
-
-
-def _providers(device: str) -> list:
-    if device == "cpu":
-        return [CPU]
-    if CUDA not in ort.get_available_providers():
-        raise BackendError(f"this build of ONNX Runtime has no CUDA provider. Install it: {install_command('cuda')}")
-    ort.preload_dlls()
-    return [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}), CPU]

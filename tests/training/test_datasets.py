@@ -67,7 +67,7 @@ LAYOUTS = {
     "darknet": (
         "obj",
         {
-            f"obj/{IMAGE}.txt": "0 0.2 0.6 0.2 0.4\n0 0.7 0.4 0.4 0.4\n",
+            f"obj/{IMAGE}.txt": "0 0.2 0.6 0.2 0.4\n0 0,7 0,4 0,4 0,4\n",
             "obj.names": "café\n",
             "valid.txt": f"data/obj/{IMAGE}.jpg\n",
         },
@@ -136,7 +136,6 @@ def test_classes_are_separate_samples_and_equal_names_stay_apart(tmp_path):
         ({f"{IMAGE}.txt": "0 20 30 20 20"}, "outside the image"),
         ({f"{IMAGE}.txt": "0 nan .5 .1 .1"}, "outside the image"),
         ({f"{IMAGE}.txt": "0 .5 .5 .1 .1\n0 .5 .5"}, "line 2"),
-        ({f"{IMAGE}.txt": "0 0,5 0,5 0,1 0,1"}, "line 1"),
         ({}, "no labels in a known format"),
     ],
 )

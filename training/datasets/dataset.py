@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 import numpy as np
 
@@ -142,7 +143,9 @@ def _by_class(labels: Labels, image: Path, spellings: dict[str, str]) -> list[Sa
         return np.array(rows, float).reshape(-1, corners, 2) * (size if labels.normalised else 1)
 
     samples = []
-    for label in dict.fromkeys(spellings.setdefault(folded(name), name) for name in (*labels.boxes, *labels.points)):
+    for label in dict.fromkeys(
+        spellings.setdefault(folded(name), normalize("NFC", name)) for name in (*labels.boxes, *labels.points)
+    ):
         boxes, points = np.sort(gathered(labels.boxes, label, 2), axis=1), gathered(labels.points, label, 1)
         for shape in (boxes, points):
             inside = ((shape[:, -1] >= -EDGE_SLACK * size) & (shape[:, 0] <= (1 + EDGE_SLACK) * size)).all(1)

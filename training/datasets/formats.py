@@ -36,7 +36,10 @@ def _hull(coordinates: object) -> list[float]:
 
 def _number_rows(path: Path, form: str, fits: Callable[[int], bool]) -> Iterator[list[float]]:
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if words := re.findall(r"[^\s,;\"]+", line.partition("#")[0]):
+        # Where spaces or semicolons separate the values, a comma inside one is its decimal mark.
+        words = re.findall(r"[^\s;\"]+", line.partition("#")[0].replace('","', " "))
+        words = words[0].split(",") if len(words) == 1 else [word.strip(",").replace(",", ".") for word in words]
+        if words := list(filter(None, words)):
             with _reading(f"{path}, line {number},", form):
                 if not fits(len(words)):
                     raise ValueError(f"it has {len(words)} values")
@@ -48,8 +51,8 @@ def fsc147(folder: Folder) -> Iterator[Labels]:
     for path in folder.named("annotation_fsc147_384.json")[:1]:
         classes, splits = {}, {}
         for listing in folder.named("imageclasses_fsc147.txt"):
-            rows = (line.split(None, 1) for line in read_text(listing).splitlines())
-            classes = {row[0]: row[1].strip() for row in rows if len(row) == 2}
+            rows = re.findall(r"^\s*(.+?\.\w+)[ \t]+(.*\S)", read_text(listing), re.MULTILINE)
+            classes = dict(rows)
         for listing in folder.named("train_test_val_fsc_147.json"):
             with _reading(listing, "FSC-147's list of splits"):
                 lists = json.loads(read_text(listing))
