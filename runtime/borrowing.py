@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssd_deploy.exemplars import Exemplars, Patch
+from ssd_deploy.result import ClassCount
 from ssd_deploy.runtime import margins
 from ssd_deploy.runtime.backends.base import Backend
 from ssd_deploy.runtime.density import clarity, strongest_peaks
@@ -20,6 +21,8 @@ SCALE_STEP = 1.55
 MOST_STEPS = 3
 WHOLE_PROBE_PIXELS = 640 * 640  # a larger view is tried on a window only
 PROBE_SIDE = 512
+ADOPTED = 3
+ADOPTED_FROM = 0.8  # density around the best finds; from less, a class that is absent would adopt a lookalike
 
 
 @dataclass
@@ -51,6 +54,15 @@ def _encode(backend: Backend, patch: Patch, scale: float) -> np.ndarray:
     height, width = patch.pixels.shape[:2]
     view = view_at((0, 0, width, height), scale * patch.extent[0] / width, least_side=0)
     return encode_box(backend, view.render(patch.pixels), view.to_canvas(patch.local_box))
+
+
+def adoptable_boxes(part: ClassCount) -> np.ndarray | None:
+    """Where borrowed exemplars find a few objects for sure and the rest faintly, boxes around those few."""
+    peaks, masses = (found[:ADOPTED] for found in strongest_peaks(part.cells, part.object_cells))
+    if not len(peaks) or masses.mean() < ADOPTED_FROM or clarity(part.cells, part.object_cells) >= CLEAR:
+        return None
+    centres, half = part.view.to_photo(peaks * part.stride), part.object_sides / 2
+    return np.hstack([centres - half, centres + half]).clip(0, np.tile(part.size, 2))
 
 
 @dataclass

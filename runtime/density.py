@@ -6,7 +6,7 @@ Sizes and coordinates here are in cells of the map.
 import cv2
 import numpy as np
 
-HAZE_BELOW, OBJECT_FROM = 0.2, 0.5  # density within one object's size
+HAZE_BELOW, OBJECT_FROM = 0.3, 0.6  # density within one object's size
 LEAST_HELD = 0.6
 USUAL_NARROWNESS = 0.9
 

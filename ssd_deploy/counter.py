@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,8 +17,8 @@ from ssd_deploy.result import ClassCount, Result
 from ssd_deploy.runtime import margins
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.borrowing import ScaleSearch, borrow
-from ssd_deploy.runtime.density import exemplar_gain, without_haze
+from ssd_deploy.runtime.borrowing import ScaleSearch, adoptable_boxes, borrow
+from ssd_deploy.runtime.density import clarity, exemplar_gain, without_haze
 from ssd_deploy.runtime.passes import densities, region_mask, shared_passes
 from ssd_deploy.runtime.scaling import View, choose_view, object_size, rule_scale
 from ssd_deploy.runtime.tiling import Rectangle
@@ -139,7 +140,20 @@ class Counter:
                 if self._refine:
                     cells = without_haze(cells, b.size / self.config.output_stride)
                 counts[name] = ClassCount(size, found.view, cells, b.sides * found.scale, np.empty((0, 4)))
+        if self._refine and scale is None:
+            counts |= self._by_adopted_boxes(pixels, counts, region)
         return counts
+
+    def _by_adopted_boxes(
+        self, pixels: np.ndarray, counts: dict[str, ClassCount], region: np.ndarray | None
+    ) -> dict[str, ClassCount]:
+        """The classes that count more clearly with the photo's own objects as exemplars."""
+        adopted = {name: boxes for name, part in counts.items() if (boxes := adoptable_boxes(part)) is not None}
+        return {
+            name: replace(part, boxes=counts[name].boxes)
+            for name, part in self._by_boxes(pixels, adopted, region).items()
+            if clarity(part.cells, part.object_cells) > clarity(counts[name].cells, counts[name].object_cells)
+        }
 
     def _window(self, pixels: np.ndarray, size: float, contrast: float, scale: float, boxes: np.ndarray) -> Rectangle:
         """The part of the photo to count in. It holds all the boxes."""

@@ -33,11 +33,15 @@ class ClassCount:
     def stride(self) -> int:
         return self.view.canvas[0] // self.cells.shape[1]
 
+    @property
+    def object_cells(self) -> float:
+        """An object's size in cells."""
+        return float(np.sqrt(self.object_sides.prod())) * self.scale / self.stride
+
     @cached_property
     def points(self) -> np.ndarray:
         """[round(count), 2] as x, y, the clearest first."""
-        size = np.sqrt(self.object_sides.prod()) * self.scale / self.stride
-        return self.view.to_photo(find_points(self.cells, round(self.count), size) * self.stride)
+        return self.view.to_photo(find_points(self.cells, round(self.count), self.object_cells) * self.stride)
 
     def density_at(self, size: tuple[int, int]) -> np.ndarray:
         """The density over the whole photo, resampled to this width and height. It sums to the count."""

@@ -21,6 +21,8 @@ from ssd_deploy.training.scenes.materials import Materials
 from ssd_deploy.training.scenes.species import invent
 
 KEPT_PHOTO_BYTES = 1 << 28  # for each loader process
+ABSENT_SHARE = 0.25  # of the pairs
+BORROWED_SHARE = 0.2  # of the others
 
 
 class Batch(NamedTuple):
@@ -94,16 +96,19 @@ class Batches:
         scenes, boxes, lenders = [], list[np.ndarray](), []
         for first in range(0, size, 2):
             photos = real.pop() if real else None
-            borrows = dice.chance(0.15 if self.recipe.real_share == 1 else 0.35)
+            # Training on photos alone makes a specialist, which need not tell its class from strangers.
+            absent = self.recipe.real_share < 1 and dice.chance(ABSENT_SHARE)
             if photos:
-                pair = [self._window(dice, sample, scale, (int(canvas[0]), int(canvas[1]))) for sample, scale in photos]
+                pair = [self._window(dice, sample, scale, scaling.pair(canvas)) for sample, scale in photos]
+                if absent:
+                    pair[1] = self._stranger(dice, side, label=photos[0][0].label)
             else:
-                pair = self._composed_pair(dice, side, borrows)
+                pair = self._composed_pair(dice, side, absent)
             for scene in pair:
                 scene = self._varied(dice, scene, scaling.object_size(pair[0].boxes), real=bool(photos))
                 scenes.append(scene)
                 boxes.append(drawn_boxes(dice, scene) if len(scene.boxes) else boxes[first])
-            lenders += [first, first if borrows or not len(pair[1].boxes) else first + 1]
+            lenders += [first, first if dice.chance(BORROWED_SHARE) or not len(pair[1].boxes) else first + 1]
         return _batch(scenes[:size], boxes[:size], lenders[:size])
 
     def _varied(self, dice: Dice, scene: Scene, object_size: float, real: bool) -> Scene:
@@ -113,17 +118,25 @@ class Batches:
             scene = transposed(scene)
         return mirrored(scene) if dice.chance(0.5) else scene
 
-    def _composed_pair(self, dice: Dice, side: int, borrows: bool) -> list[Scene]:
+    def _composed_pair(self, dice: Dice, side: int, absent: bool) -> list[Scene]:
         while True:
-            species = invent(dice, self.materials)
-            size = float(np.clip(38 * math.exp(dice.gauss(0, 0.42)), 14, side / 3))
+            species, size = invent(dice, self.materials), _object_size(dice, side)
             lender = compose(dice, self.materials, species, side, size)
+            if len(lender.boxes) and absent:
+                return [lender, self._stranger(dice, side, family=species.family)]
             if len(lender.boxes):
-                present = not (borrows and dice.chance(0.25))
-                return [
-                    lender,
-                    compose(dice, self.materials, species, side, size * dice.log_uniform(0.65, 1.5), present),
-                ]
+                return [lender, compose(dice, self.materials, species, side, size * dice.log_uniform(0.7, 1.4))]
+
+    def _stranger(self, dice: Dice, side: int, label: str = "", family: str = "") -> Scene:
+        """A scene full of other objects, in which the right count is 0."""
+        sample, scale = self._pick_photos(dice)[0] if self.sets and dice.chance(0.5 if label else 0.2) else (None, 1)
+        if sample and all(s.label != label for samples in self.sets for s in samples if s.image == sample.image):
+            scene = self._window(dice, sample, scale, (side, side))
+        else:
+            while (species := invent(dice, self.materials)).family == family:
+                pass
+            scene = compose(dice, self.materials, species, side, _object_size(dice, side), shunned=family)
+        return Scene(scene.pixels, np.empty((0, 2)), np.empty((0, 4)))
 
     def _pick_photos(self, dice: Dice) -> list[tuple[Sample, float]]:
         """Two samples of one class, each with a scale near the one at which it would be counted."""
@@ -170,6 +183,10 @@ class Batches:
             if sum(kept.nbytes for kept in self._photos.values()) + pixels.nbytes < KEPT_PHOTO_BYTES:
                 self._photos[sample.image] = pixels
         return pixels
+
+
+def _object_size(dice: Dice, side: int) -> float:
+    return float(np.clip(38 * math.exp(dice.gauss(0, 0.42)), 14, side / 3))
 
 
 def single_threaded(_: int) -> None:

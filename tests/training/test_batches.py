@@ -40,7 +40,6 @@ def test_scene_labels_lie_on_their_objects():
     for seed in range(12):
         scene = compose(Dice(seed), Materials(), magenta, 160, 24)
         hits += [scene.pixels[int(y), int(x), 1] < 30 for x, y in scene.points]
-        assert not len(compose(Dice(seed), Materials(), magenta, 160, 24, present=False).points)
     assert len(hits) > 100 and np.mean(hits) > 0.95
 
 

@@ -77,20 +77,19 @@ def test_a_crowded_image_is_solved_in_bounded_blocks(monkeypatch):
 
 @pytest.mark.parametrize("name", losses.LOSSES)
 def test_descent_puts_one_object_on_each_dot_and_none_elsewhere(name):
-    dots, boxes = (
-        Dots(torch.tensor([[14.0, 14], [46, 50]]), torch.tensor([0, 0])),
-        torch.tensor([0.0, 0, 24, 24]).expand(2, 1, 4),
-    )
-    logits = torch.full((2, SIDE, SIDE), -4.0, requires_grad=True)
-    optimiser = torch.optim.Adam([logits], 0.15, (0.5, 0.9))
-    for step in range(120):
-        optimiser.param_groups[0]["lr"] = 0.2 * (1 - step / 120)
+    xy = torch.cartesian_prod(*[torch.arange(14.0, 96, 32)] * 2)
+    dots, boxes = Dots(xy, torch.zeros(9, dtype=torch.long)), torch.tensor([0.0, 0, 24, 24]).expand(2, 1, 4)
+    logits = torch.full((2, 24, 24), -5.0, requires_grad=True)
+    optimiser = torch.optim.Adam([logits], betas=(0.7, 0.9))
+    for step in range(200):
+        optimiser.param_groups[0]["lr"] = 0.4 * (1 - step / 200)
         optimiser.zero_grad()
         losses.LOSSES[name](logits.exp(), dots, boxes).sum().backward()
         optimiser.step()
     density = logits.detach().exp()
-    sums = [density[0, :7, :7].sum(), density[0, 8:, 8:].sum(), density[0].sum(), density[1].sum()]
-    assert sums == pytest.approx([1, 1, 2, 0], abs=0.15)
+    near_each_dot = density[0].view(3, 8, 3, 8)[:, 1:6, :, 1:6].sum((1, 3))
+    assert near_each_dot.ravel().tolist() == pytest.approx([1] * 9, abs=0.25)  # an even spread gives 0.39
+    assert density.sum((1, 2)).tolist() == pytest.approx([9, 0], abs=0.6)
 
 
 def test_a_dead_output_can_be_raised_but_not_lowered():

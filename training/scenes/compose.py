@@ -23,16 +23,16 @@ class Scene:
     boxes: np.ndarray  # [M, 4]: objects that would make fair exemplars
 
 
-def compose(dice: Dice, materials: Materials, species: Species, side: int, size: float, present: bool = True) -> Scene:
-    """`size` is the objects' typical side. Unless `present`, others stand where the species would, or nothing does."""
+def compose(dice: Dice, materials: Materials, species: Species, side: int, size: float, shunned: str = "") -> Scene:
+    """`size` is the objects' typical side. No distractor is of the `shunned` family."""
     canvas = _ground(dice, materials, side, size)
     places = arrange(dice, species, side, size)
     inside = _patch(dice, canvas, size)
     places = places[_on(inside, places)]
     others = [invent(dice, materials) for _ in range(dice.among(0, 0, 1, 1, 2))]
-    others = [other for other in others if other.family != species.family]
+    others = [other for other in others if other.family not in (species.family, shunned)]
 
-    cast = [(place, kind) for kind in ([species] if present else others[:1]) for place in places]
+    cast = [(place, species) for place in places]
     for other in others:
         if dice.chance(0.35):
             share = dice.uniform(0.1, 0.6)
