@@ -107,22 +107,24 @@ class ScaleSearch:
         best = self.attempt(resolution_ratio)
         focus, tried = self._busiest(best), {best.view.canvas}
 
-        def improved(scale: float, margin: float) -> bool:
+        def is_worse(scale: float, margin: float) -> bool:
             nonlocal best
+            # Within the bounds on a view's size, several scales give one view.
             if (canvas := self.view(scale).canvas) in tried:
                 return False
             tried.add(canvas)
-            if better := (other := self.attempt(scale, focus)).clarity > best.clarity + margin:
-                best = other
-            return better
+            if (other := self.attempt(scale, focus)).clarity <= best.clarity + margin:
+                return True
+            best = other
+            return False
 
         if abs(math.log(resolution_ratio)) > 0.15:
             # With nothing found either way, the first guess stands: it is the one already counted in full.
-            improved(1.0, 0 if best.clarity > CLEAR / 2 else BETTER)
+            is_worse(1.0, 0 if best.clarity > CLEAR / 2 else BETTER)
         for step in (SCALE_STEP, 1 / SCALE_STEP):
             start = best
-            for _ in range(MOST_STEPS):
-                if best.clarity >= CLEAR or not improved(best.scale * step, BETTER):
+            for steps in range(1, MOST_STEPS + 1):
+                if best.clarity >= CLEAR or is_worse(start.scale * step**steps, BETTER):
                     break
             if best is not start:
                 break

@@ -6,7 +6,7 @@ import numpy as np
 from ssd_deploy.runtime.tiling import Rectangle
 
 EMPTY_BELOW = 0.15  # of the faintest exemplar's contrast
-MOST_GRAIN = 12  # grey levels
+USUAL_GRAIN, MOST_GRAIN = 7, 12  # grey levels
 STRIP = 16
 
 
@@ -24,7 +24,7 @@ def content_window(pixels: np.ndarray, object_size: float, object_contrast: floa
     Background that runs on from the content is kept for one object's size, or until a side is `least_side` long.
     A frame of another colour is cut at its edge.
     """
-    threshold = min(MOST_GRAIN, EMPTY_BELOW * object_contrast)
+    threshold = np.clip(EMPTY_BELOW * object_contrast, min(USUAL_GRAIN, object_contrast / 2), MOST_GRAIN)
     spans = [[0, pixels.shape[0]], [0, pixels.shape[1]]]
 
     def rows_along(axis: int) -> np.ndarray:
@@ -65,5 +65,5 @@ def _empty_rows(rows: np.ndarray, object_size: float, threshold: float) -> int:
 def _same_background(rows: np.ndarray) -> int:
     """How many rows after the first go on without an edge that runs along most of their length."""
     sparse = rows[:, :: max(1, rows.shape[1] // 64)].astype(np.int16)
-    edges = np.median(np.abs(np.diff(sparse, axis=0)).max(2), axis=1) > MOST_GRAIN / 2
+    edges = np.median(np.abs(np.diff(sparse, axis=0)).max(2), axis=1) >= USUAL_GRAIN
     return int(edges.argmax()) if edges.any() else len(edges)

@@ -14,6 +14,9 @@ def calibrate(
     checkpoint: Annotated[Path, Argument(help="A checkpoint.")],
     data: Annotated[list[Path], Argument(help="Folders of labelled photos; their train splits are used.")],
     out: Annotated[Path, Option(help="The calibrated checkpoint.")],
+    halve: Annotated[
+        bool, Option("--halve", help="Round the weights to float16, for a file of half the size.")
+    ] = False,
 ) -> None:
     """Measure a checkpoint's INT8 ranges, so that it counts faster on a CPU."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
@@ -22,7 +25,10 @@ def calibrate(
 
     refuse_overwriting([out], [source := model_path(checkpoint)])
     samples = spread_over([read_dataset(folder).split("train") for folder in data])
-    calibrate_and_check(Checkpoint.load(source), samples, out)
+    loaded = Checkpoint.load(source)
+    if halve:
+        loaded.weights = {name: value.astype("float16").astype("float32") for name, value in loaded.weights.items()}
+    calibrate_and_check(loaded, samples, out)
     print(out)
 
 
