@@ -107,6 +107,7 @@ def serve(
     counter = Counter(model, backend, device, precision, raw=raw)
     app = create_app(counter, [host, *(allow_host or [])], max_upload << 20, queue, words + ["--raw"] * raw)
     listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an ACK
     log.info(
         "Counting with %s at http://%s:%d",
         counter.backend,
