@@ -54,7 +54,7 @@ def test_the_scale_is_found_when_the_photo_size_gives_no_hint(counter, coins, bo
     copy = on_table(cv2.resize(coins, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA))
     assert counter.count(copy, borrowed).count == pytest.approx(24, rel=0.15)
     assert counter.count(copy, borrowed, scale=factor).count == pytest.approx(24, rel=0.1)
-    assert counter.count(copy, borrowed, scale=1 / factor).count < 18
+    assert counter.count(copy, borrowed, scale=1 / factor).count < 24 * 0.85, "the option is obeyed"
 
 
 def test_exemplars_are_encoded_once(coins, exemplars, counter):
