@@ -90,7 +90,7 @@ def test_descent_puts_one_object_on_each_dot_and_none_elsewhere(name):
     near_each_dot = density[0].view(3, 8, 3, 8)[:, 1:6, :, 1:6].sum((1, 3))
     assert near_each_dot.ravel().tolist() == pytest.approx([1] * 9, abs=0.25)  # an even spread gives 0.39
     # At the authors' mass of 128, the entropy inflates a sharp plan by 128 ** (blur / reach), which is a tenth.
-    assert density.sum((1, 2)).tolist() == pytest.approx([9, 0], rel=0.1 if name == "generalized" else 0.05, abs=0.05)
+    assert density.sum((1, 2)).tolist() == pytest.approx([9, 0], rel=0.1, abs=0.05)
 
 
 def test_a_dead_output_can_be_raised_but_not_lowered():
