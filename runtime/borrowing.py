@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -70,8 +71,13 @@ class Attempt:
     scale: float  # how many times as large as in the reference the objects are taken to be
     view: View
     density: np.ndarray  # [classes, H, W]
-    clarity: float
+    object_cells: list[float]  # each class's object size, in cells
     whole: bool
+
+    @cached_property
+    def clarity(self) -> float:
+        """Only a search asks for it."""
+        return max(map(clarity, self.density, self.object_cells))
 
 
 @dataclass
@@ -99,8 +105,7 @@ class ScaleSearch:
         longest = max(borrowed.sides.max() * borrowed.scale for borrowed in self.classes)
         density = densities(self.backend, view.render(self.pixels), [b.rows for b in self.classes], longest, wanted)
         stride = self.backend.config.output_stride
-        score = max(clarity(plane, b.size / stride) for plane, b in zip(density, self.classes, strict=True))
-        return Attempt(scale, view, density, score, whole)
+        return Attempt(scale, view, density, [b.size / stride for b in self.classes], whole)
 
     def best(self, resolution_ratio: float) -> Attempt:
         """Try a resized copy and an equal pixel size, then climb while the density gets clearer."""
@@ -132,5 +137,5 @@ class ScaleSearch:
 
     def _busiest(self, attempt: Attempt) -> np.ndarray:
         stride = self.backend.config.output_stride
-        peaks = strongest_peaks(attempt.density.sum(0), self.classes[0].size / stride)[0]
+        peaks = strongest_peaks(attempt.density.sum(0), attempt.object_cells[0])[0]
         return attempt.view.to_photo(peaks[0] * stride if len(peaks) else np.divide(attempt.view.canvas, 2))
