@@ -1,3 +1,3 @@
-"""The rewrite of 4D convolutions as 2D operators, and the ONNX graph made from it."""
+"""Checkpoint to ONNX, in each precision."""
 
 ONNX_FORMAT_VERSION = 1

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ssd_deploy import __version__
 from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Ranges
 from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES
 from ssd_deploy.errors import InputError
@@ -18,6 +17,7 @@ from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, s
 from ssd_deploy.export.precision import to_fp16
 from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.resnet import backbone_weights
+from ssd_deploy.version import __version__
 
 OPSET = 18
 MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit

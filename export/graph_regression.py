@@ -7,7 +7,7 @@ import numpy as np
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import MIX_LAYERS, NORM_EPSILON, NORM_GROUPS
 from ssd_deploy.export.builder import Builder
-from ssd_deploy.export.fold import fold
+from ssd_deploy.model.fold import fold
 
 
 @dataclass

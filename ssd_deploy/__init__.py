@@ -4,8 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["Counter", "Exemplars", "Result", "SSDError"]
+from ssd_deploy.version import __version__
+
+__all__ = ["Counter", "Exemplars", "Result", "SSDError", "__version__"]
 
 # Python started in a checkout finds this folder first; `export`, `runtime` and `training` then lie beside it.
 _checkout = Path(__file__).parent.parent
@@ -13,12 +14,17 @@ if not (Path(__file__).parent / "runtime").is_dir() and (_checkout / "runtime").
     __path__.append(str(_checkout))
 
 if TYPE_CHECKING:
-    from ssd_deploy.counter import Counter
     from ssd_deploy.errors import SSDError
     from ssd_deploy.exemplars import Exemplars
-    from ssd_deploy.result import Result
+    from ssd_deploy.runtime.counting.counter import Counter
+    from ssd_deploy.runtime.counting.result import Result
 
-_HOMES = {"Counter": "counter", "Exemplars": "exemplars", "Result": "result", "SSDError": "errors"}
+_HOMES = {
+    "Counter": "runtime.counting.counter",
+    "Exemplars": "exemplars",
+    "Result": "runtime.counting.result",
+    "SSDError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,10 +26,10 @@ class Config:
     exemplar_strides: tuple[tuple[int, ...], ...]  # by stage, then layer
     decoder_widths: tuple[int, ...]
     density_scale: float  # the network emits density times this, which keeps it in fp16's range
-    scale_rule: str  # "paper" or "compact"; see runtime/scaling.py
+    scale_rule: str  # "paper" or "compact"; see runtime/counting/scaling.py
     enhancement: bool = True
     dynamic_scale: bool = True
-    refine: bool = False  # trim empty margins and correct the density; see runtime/margins.py and runtime/density.py
+    refine: bool = False  # trim empty margins and correct the density; see runtime/counting/
 
     @property
     def output_stride(self) -> int:

@@ -8,7 +8,7 @@ from ssd_deploy import Counter, Exemplars
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.files import DEFAULT_MODEL, EXAMPLE_BOXES, EXAMPLE_IMAGE
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime.timing import write_untrained_paper_model
+from ssd_deploy.runtime.measure.timing import write_untrained_paper_model
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

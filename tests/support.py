@@ -15,7 +15,7 @@ from PIL import Image
 
 from ssd_deploy import cli
 from ssd_deploy.files import EXAMPLE_BOXES, log
-from ssd_deploy.runtime.gpu import find_gpu
+from ssd_deploy.runtime.backends.gpu import find_gpu
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

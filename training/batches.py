@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from ssd_deploy.config import Config
+from ssd_deploy.datasets import Sample
 from ssd_deploy.images import load_image
 from ssd_deploy.limits import SIDE_MULTIPLE
-from ssd_deploy.runtime import scaling
+from ssd_deploy.runtime.counting import scaling
 from ssd_deploy.training.augment import SHOTS, Camera, drawn_boxes, mirrored, transposed
-from ssd_deploy.training.datasets import Sample
 from ssd_deploy.training.recipe import Recipe
 from ssd_deploy.training.scenes.compose import Scene, compose
 from ssd_deploy.training.scenes.dice import Dice

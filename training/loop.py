@@ -14,14 +14,14 @@ import torch.distributed as distributed
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ssd_deploy.counter import Counter
+from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import SSDError
 from ssd_deploy.files import log
 from ssd_deploy.model.network import SSD
 from ssd_deploy.runtime.backends.pytorch import TorchBackend
-from ssd_deploy.runtime.evaluation import evaluate
+from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.measure.evaluation import evaluate
 from ssd_deploy.training.batches import Batches, single_threaded
-from ssd_deploy.training.datasets import Sample
 from ssd_deploy.training.learner import Learner, StepResult
 from ssd_deploy.training.run_folder import Progress, RunFolder, SavedState
 

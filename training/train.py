@@ -14,16 +14,16 @@ import torch.distributed as distributed
 
 from ssd_deploy.checkpoint import Checkpoint, model_path
 from ssd_deploy.config import PRESETS, Config
+from ssd_deploy.datasets import Sample, read_dataset
+from ssd_deploy.datasets.folder import folded
 from ssd_deploy.errors import InputError, require
-from ssd_deploy.export.fused import FusedHead
 from ssd_deploy.files import log
 from ssd_deploy.images import load_image
 from ssd_deploy.limits import SIDE_MULTIPLE
+from ssd_deploy.model.fused import FusedHead
 from ssd_deploy.runtime.backends.onnx_runtime import usable_cores
 from ssd_deploy.runtime.backends.pytorch import require_cuda
 from ssd_deploy.training.batches import Batches
-from ssd_deploy.training.datasets import Sample, read_dataset
-from ssd_deploy.training.datasets.folder import folded
 from ssd_deploy.training.learner import Learner
 from ssd_deploy.training.loop import Loop
 from ssd_deploy.training.recipe import Recipe, default_recipe

@@ -6,9 +6,9 @@ import ssd_deploy.export
 from ssd_deploy.checkpoint import Checkpoint, model_path
 from ssd_deploy.errors import BackendError, InputError, require
 from ssd_deploy.files import PathLike, atomic, cache_dir, cached, log, sha256, short_hash
-from ssd_deploy.runtime import engine_file
+from ssd_deploy.runtime.backends import engine_file
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.gpu import find_gpu, require_gpu
+from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
 
 CHOICES = {
     "backend": ("auto", "onnx", "tensorrt", "torch"),
@@ -133,7 +133,7 @@ def _open_tensorrt(path: Path, device: str, precision: str, threads: int | None)
 
 def _open_torch(path: Path, device: str, precision: str, threads: int | None) -> Backend:
     torch = require("torch", "train")
-    from ssd_deploy.export.fused import FusedHead
+    from ssd_deploy.model.fused import FusedHead
     from ssd_deploy.model.network import SSD
     from ssd_deploy.runtime.backends.pytorch import TorchBackend
 
@@ -152,9 +152,9 @@ def cached_engine_path(model: Path, precision: str) -> Path:
 
 def build_checked_engine(model: Path, engine: Path, precision: str, max_size: tuple[int, int] | None = None) -> None:
     """With a GPU at hand, an engine is kept only if it agrees with ONNX Runtime on the CPU."""
+    from ssd_deploy.runtime.backends.engine_builder import build_engine
+    from ssd_deploy.runtime.backends.probe import DENSITY_TOLERANCE, probe_error
     from ssd_deploy.runtime.backends.tensorrt_engine import TensorRTBackend
-    from ssd_deploy.runtime.engine_builder import build_engine
-    from ssd_deploy.runtime.parity import DENSITY_TOLERANCE, probe_error
 
     with atomic(engine) as scratch:
         try:

@@ -12,8 +12,8 @@ from ssd_deploy.errors import BackendError
 from ssd_deploy.files import cache_dir, write_atomically
 from ssd_deploy.runtime.backends.base import INPUTS, Backend, Feed
 from ssd_deploy.runtime.backends.cuda_memory import CudaMemory
-from ssd_deploy.runtime.engine_file import LIBRARIES, Sidecar, checker, import_tensorrt, rebuild_advice
-from ssd_deploy.runtime.gpu import find_gpu, require_gpu
+from ssd_deploy.runtime.backends.engine_file import LIBRARIES, Sidecar, checker, import_tensorrt, rebuild_advice
+from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
 
 OUTPUTS = ("density", "count", "encoded")
 

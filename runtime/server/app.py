@@ -14,15 +14,15 @@ from fastapi import FastAPI, File, Form, Request, Response, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
 
-from ssd_deploy import __version__
 from ssd_deploy.boxes import parse_box_text
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import InputError, SSDError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.files import EXAMPLE_IMAGE
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime.overlay import within
+from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.counting.overlay import within
 from ssd_deploy.runtime.server.guard import Guard, Queue
+from ssd_deploy.version import __version__
 
 T = TypeVar("T")
 PREVIEW_SIZE = (4096, 4096)

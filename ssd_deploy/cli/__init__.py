@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from ssd_deploy import __version__
 from ssd_deploy.cli import count, deploy, measure, train
 from ssd_deploy.errors import SSDError
 from ssd_deploy.files import log
+from ssd_deploy.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(cls=count.GreedyBoxes)(count.count)

@@ -12,15 +12,15 @@ from tqdm import tqdm
 
 from ssd_deploy.boxes import ORDER, UNNAMED, fit_boxes, parse_boxes, parse_region
 from ssd_deploy.checkpoint import model_path
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.files import log, refuse_overwriting, sha256, short_hash
 from ssd_deploy.images import image_size
-from ssd_deploy.runtime.batch import Job, Key, Overlays, Row
-from ssd_deploy.runtime.journal import Journal
-from ssd_deploy.runtime.ray_batch import ray_rows
-from ssd_deploy.runtime.sources import absolute, expand, first_image, is_single_image, is_video
+from ssd_deploy.runtime.batch.job import Job, Key, Overlays, Row
+from ssd_deploy.runtime.batch.journal import Journal
+from ssd_deploy.runtime.batch.on_ray import ray_rows
+from ssd_deploy.runtime.batch.sources import absolute, expand, first_image, is_single_image, is_video
+from ssd_deploy.runtime.counting.counter import Counter
 
 
 @dataclass

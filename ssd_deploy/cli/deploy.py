@@ -20,8 +20,8 @@ def calibrate(
 ) -> None:
     """Measure a checkpoint's INT8 ranges, so that it counts faster on a CPU."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
-    from ssd_deploy.export.calibration import calibrate_and_check, spread_over
-    from ssd_deploy.training.datasets import read_dataset
+    from ssd_deploy.datasets import read_dataset
+    from ssd_deploy.training.calibration import calibrate_and_check, spread_over
 
     refuse_overwriting([out], [source := model_path(checkpoint)])
     samples = spread_over([read_dataset(folder).split("train") for folder in data])
@@ -42,8 +42,8 @@ def export(
 ) -> None:
     """Write the fused network as one ONNX file, and check it against PyTorch."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
-    from ssd_deploy.export.onnx_file import export_onnx
     from ssd_deploy.files import DEFAULT_MODEL
+    from ssd_deploy.runtime.measure.checked_export import export_onnx
 
     source = model_path(checkpoint)
     out = out or (Path("model.onnx") if source == DEFAULT_MODEL else source.with_suffix(".onnx"))
@@ -66,8 +66,8 @@ def build_engine(
     from ssd_deploy.checkpoint import model_path
     from ssd_deploy.files import DEFAULT_MODEL
     from ssd_deploy.runtime.backends import build_checked_engine, cached_engine_path
-    from ssd_deploy.runtime.engine_file import SUFFIXES
-    from ssd_deploy.runtime.gpu import find_gpu
+    from ssd_deploy.runtime.backends.engine_file import SUFFIXES
+    from ssd_deploy.runtime.backends.gpu import find_gpu
 
     source = model_path(model)
     out = out or (cached_engine_path(source, precision) if source == DEFAULT_MODEL else source.with_suffix(".engine"))
@@ -99,7 +99,7 @@ def serve(
 
     uvicorn = require("uvicorn", "serve")
     require("fastapi", "serve")
-    from ssd_deploy.counter import Counter
+    from ssd_deploy.runtime.counting.counter import Counter
     from ssd_deploy.runtime.server.app import create_app
 
     options = {"--model": model, "--backend": backend, "--device": device, "--precision": precision}

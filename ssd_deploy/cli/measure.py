@@ -40,9 +40,10 @@ def evaluate(
     raw: Raw = False,
 ) -> None:
     """Score a model on labelled photos."""
-    from ssd_deploy.counter import Counter
-    from ssd_deploy.runtime import evaluation, overlay
-    from ssd_deploy.training.datasets import read_dataset
+    from ssd_deploy.datasets import read_dataset
+    from ssd_deploy.runtime.counting import overlay
+    from ssd_deploy.runtime.counting.counter import Counter
+    from ssd_deploy.runtime.measure import evaluation
 
     dataset = read_dataset(data)
     everything = dataset.split(split)
@@ -86,9 +87,9 @@ def benchmark(
 ) -> None:
     """Check every backend against PyTorch, and time it. Fails if one breaks its tolerance."""
     from ssd_deploy.checkpoint import model_path
+    from ssd_deploy.datasets import read_dataset
     from ssd_deploy.runtime.backends import model_kind
-    from ssd_deploy.runtime.benchmark import SIZES, benchmark
-    from ssd_deploy.training.datasets import read_dataset
+    from ssd_deploy.runtime.measure.benchmark import SIZES, benchmark
 
     path, sizes = model_path(model), [parse_size(text) for text in size or []] or list(SIZES)
     if any(side % SIDE_MULTIPLE or not 384 <= side <= PASS_SIZES[0][0] for sides in sizes for side in sides):
@@ -105,7 +106,7 @@ def benchmark(
 def doctor(as_json: Json = False) -> None:
     """Say which backends work here, why the others do not, and how to install them."""
     from ssd_deploy.files import cache_dir
-    from ssd_deploy.runtime.doctor import environment, examine
+    from ssd_deploy.runtime.measure.doctor import environment, examine
 
     findings = examine()
     report = environment() | {"cache": str(cache_dir()), "backends": [asdict(finding) for finding in findings]}

@@ -11,15 +11,15 @@ import pytest
 import torch
 
 from ssd_deploy.checkpoint import Checkpoint
-from ssd_deploy.export import onnx_file
-from ssd_deploy.export.fused import FusedHead
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL, EXAMPLE_IMAGE
+from ssd_deploy.model.fused import FusedHead
 from ssd_deploy.model.network import SSD, Head
 from ssd_deploy.runtime.backends.base import make_feed
 from ssd_deploy.runtime.backends.onnx_runtime import OnnxBackend
+from ssd_deploy.runtime.backends.probe import probe_error
 from ssd_deploy.runtime.backends.pytorch import TorchBackend
-from ssd_deploy.runtime.parity import probe_error
+from ssd_deploy.runtime.measure import checked_export
 from tests.support import ROOT, relative_error, run, write_discs
 
 
@@ -113,7 +113,7 @@ def test_export_writes_nothing_if_the_graph_differs(tmp_path):
         name = "learn.mix.0.0.exemplar_side.weight"
         return build_graph(replace(checkpoint, weights=checkpoint.weights | {name: 0 * checkpoint.weights[name]}))
 
-    with mock.patch.object(onnx_file, "build_graph", miswired):
+    with mock.patch.object(checked_export, "build_graph", miswired):
         assert "differs from PyTorch" in run("export", "--out", tmp_path / "model.onnx", ok=False).err
     assert not list(tmp_path.iterdir())
 

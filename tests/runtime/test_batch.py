@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from ssd_deploy import Counter
-from ssd_deploy.training.datasets import read_dataset
+from ssd_deploy.datasets import read_dataset
 from tests.support import discs, run, start, wait_until
 
 COUNTS = {"a/one.png": 3, "a/two.PNG": 7, "b/one.png": 5}

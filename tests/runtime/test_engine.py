@@ -10,16 +10,16 @@ import pytest
 from ssd_deploy import Counter
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import PRESETS
+from ssd_deploy.datasets import read_dataset
 from ssd_deploy.errors import BackendError
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.limits import PASS_SIZES
-from ssd_deploy.runtime import backends, engine_file
-from ssd_deploy.runtime.backends import cuda_memory, tensorrt_engine
+from ssd_deploy.runtime import backends
+from ssd_deploy.runtime.backends import cuda_memory, engine_file, tensorrt_engine
 from ssd_deploy.runtime.backends.base import INPUTS
-from ssd_deploy.runtime.engine_builder import profiles
-from ssd_deploy.runtime.gpu import Gpu
-from ssd_deploy.training.datasets import read_dataset
+from ssd_deploy.runtime.backends.engine_builder import profiles
+from ssd_deploy.runtime.backends.gpu import Gpu
 from tests.support import SHARED, needs_data, needs_gpu, needs_no_gpu, run
 
 

@@ -9,10 +9,10 @@ from safetensors.numpy import load_file
 
 from ssd_deploy import Counter
 from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.datasets import read_dataset
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL
-from ssd_deploy.runtime import evaluation, parity
-from ssd_deploy.training.datasets import read_dataset
+from ssd_deploy.runtime.measure import evaluation, parity
 from tests.support import SHARED, STORED, discs, needs_data, run, write_discs
 
 

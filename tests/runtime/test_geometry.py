@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from ssd_deploy.config import PRESETS
 from ssd_deploy.errors import InputError
 from ssd_deploy.limits import MAX_ENLARGED_PIXELS, MAX_PASS_PIXELS, PASS_SIZES
-from ssd_deploy.runtime import density, margins, scaling
-from ssd_deploy.runtime.metrics import count_errors, point_f1
-from ssd_deploy.runtime.passes import shared_passes
-from ssd_deploy.runtime.tiling import cut, plan_tiles
+from ssd_deploy.runtime.counting import density, margins, scaling
+from ssd_deploy.runtime.counting.passes import shared_passes
+from ssd_deploy.runtime.counting.tiling import cut, plan_tiles
+from ssd_deploy.runtime.measure.metrics import count_errors, point_f1
 from tests.support import discs
 
 sides = st.integers(1, 250).map(lambda n: 32 * n)

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from ssd_deploy.config import PRESETS
+from ssd_deploy.datasets import read_dataset
 from ssd_deploy.training.batches import Batches
-from ssd_deploy.training.datasets import read_dataset
 from ssd_deploy.training.recipe import COMPACT, FINE_TUNE, PAPER
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from ssd_deploy import __version__
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import SSDError, install_command
 from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_COUNT, EXAMPLE_IMAGE
 from ssd_deploy.runtime.backends import RUNNERS
+from ssd_deploy.runtime.backends.gpu import find_gpu
 from ssd_deploy.runtime.backends.onnx_runtime import cpu_features, usable_cores
-from ssd_deploy.runtime.gpu import find_gpu
+from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.version import __version__
 
 PACKAGES = ("onnxruntime-gpu", "onnxruntime", "tensorrt", "tensorrt-rtx", "torch", "numpy")
 EXTRAS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ssd_deploy.boxes import UNNAMED
-from ssd_deploy.runtime.batch import Row
+from ssd_deploy.runtime.batch.job import Row
 
 
 class JsonLines:

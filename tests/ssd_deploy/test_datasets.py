@@ -4,8 +4,8 @@ import unicodedata
 import pytest
 from PIL import Image
 
+from ssd_deploy.datasets import read_dataset
 from ssd_deploy.errors import InputError
-from ssd_deploy.training.datasets import read_dataset
 
 BOXES = [[10, 20, 30, 40], [50, 10, 90, 30]]
 IMAGE = "été 1"

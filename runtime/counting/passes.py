@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from ssd_deploy.limits import MAX_EXEMPLARS
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.scaling import View
-from ssd_deploy.runtime.tiling import Tile, cut, plan_tiles, window_around
+from ssd_deploy.runtime.counting.scaling import View
+from ssd_deploy.runtime.counting.tiling import Tile, cut, plan_tiles, window_around
 
 SHARED_SCALE = 1.25  # classes whose scales are within this factor share one view, and so one backbone pass
 ENCODING_SIDE = 320  # of the window around a box from which it is encoded

@@ -14,15 +14,15 @@ import numpy as np
 from PIL import Image
 
 from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import BackendError, SSDError
 from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_COUNT, EXAMPLE_IMAGE, log
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime import parity, timing
 from ssd_deploy.runtime.backends import RUNNERS, model_kind
-from ssd_deploy.runtime.doctor import environment
-from ssd_deploy.runtime.gpu import find_gpu
-from ssd_deploy.runtime.timing import Photo, Subject
-from ssd_deploy.training.datasets import Sample
+from ssd_deploy.runtime.backends.gpu import find_gpu
+from ssd_deploy.runtime.measure import parity, timing
+from ssd_deploy.runtime.measure.doctor import environment
+from ssd_deploy.runtime.measure.timing import Photo, Subject
 
 T = TypeVar("T")
 SIZES = ((384, 576), (768, 1152), (1152, 1728))

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from ssd_deploy.exemplars import Exemplars, Patch
-from ssd_deploy.result import ClassCount
-from ssd_deploy.runtime import margins
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.density import clarity, strongest_peaks
-from ssd_deploy.runtime.passes import densities, encode_box
-from ssd_deploy.runtime.scaling import MAX_ENLARGEMENT, View, object_size, rule_scale, view_at
-from ssd_deploy.runtime.tiling import Rectangle, window_around
+from ssd_deploy.runtime.counting import margins
+from ssd_deploy.runtime.counting.density import clarity, strongest_peaks
+from ssd_deploy.runtime.counting.passes import densities, encode_box
+from ssd_deploy.runtime.counting.result import ClassCount
+from ssd_deploy.runtime.counting.scaling import MAX_ENLARGEMENT, View, object_size, rule_scale, view_at
+from ssd_deploy.runtime.counting.tiling import Rectangle, window_around
 
 CLEAR = 0.8  # a clarity at which the search stops
 BETTER = 0.03  # a smaller gain in clarity is noise

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssd_deploy.export.fold import fold
 from ssd_deploy.model.conv4d import CenterPivotConv4d
+from ssd_deploy.model.fold import fold
 from ssd_deploy.model.network import Head
 
 

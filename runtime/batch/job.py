@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ssd_deploy.boxes import Classes
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime import overlay
-from ssd_deploy.runtime.prefetch import map_ahead
-from ssd_deploy.runtime.sources import OVERLAY_ENDING, absolute, frames, is_single_image, is_video
+from ssd_deploy.runtime.batch.prefetch import map_ahead
+from ssd_deploy.runtime.batch.sources import OVERLAY_ENDING, absolute, frames, is_single_image, is_video
+from ssd_deploy.runtime.counting import overlay
+from ssd_deploy.runtime.counting.counter import Counter
 
 Row = dict[str, Any]  # a result, or `image` and `error`
 Key = tuple[str, int | None]  # a file, and a frame of it

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import atomic, cache_dir, short_hash, write_atomically
-from ssd_deploy.runtime.batch import Row
-from ssd_deploy.runtime.tables import Csv, JsonLines, coco_document
+from ssd_deploy.runtime.batch.job import Row
+from ssd_deploy.runtime.batch.tables import Csv, JsonLines, coco_document
 
 FORMAT_VERSION = 1
 ADVICE = "Add --overwrite to replace it, or name another file."

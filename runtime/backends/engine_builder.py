@@ -9,7 +9,6 @@ import onnx
 from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
-from ssd_deploy import __version__
 from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, parse_header
 from ssd_deploy.config import Config
 from ssd_deploy.errors import InputError
@@ -18,8 +17,9 @@ from ssd_deploy.export.graph import build_graph
 from ssd_deploy.export.precision import to_fp16
 from ssd_deploy.files import DEFAULT_MODEL, cache_dir, log, short_hash, write_atomically
 from ssd_deploy.limits import MAX_EXEMPLARS, PASS_SIZES, SIDE_MULTIPLE
-from ssd_deploy.runtime.engine_file import Profile, Sidecar, checker, import_tensorrt
-from ssd_deploy.runtime.gpu import find_gpu, require_gpu
+from ssd_deploy.runtime.backends.engine_file import Profile, Sidecar, checker, import_tensorrt
+from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
+from ssd_deploy.version import __version__
 
 USUAL_SIZE = (384, 576)
 SMALL_SIZE = (768, 768)  # inputs up to here get a profile of their own, which also takes several classes

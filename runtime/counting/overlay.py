@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import atomic
-from ssd_deploy.result import Result
+from ssd_deploy.runtime.counting.result import Result
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 COLOURS = ((255, 45, 85), (0, 200, 255), (255, 214, 10), (191, 90, 242), (255, 149, 0), (100, 255, 218))

@@ -13,10 +13,10 @@ import psutil
 
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import PRESETS
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import require
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime.prefetch import map_ahead
+from ssd_deploy.runtime.batch.prefetch import map_ahead
+from ssd_deploy.runtime.counting.counter import Counter
 
 Photo = tuple[Path, np.ndarray]  # a file and its boxes
 SLOW_SECONDS = 4  # a pass that takes longer is timed once: warming up changes it by little

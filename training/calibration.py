@@ -11,7 +11,7 @@ import onnxruntime as ort
 from tqdm import tqdm
 
 from ssd_deploy.checkpoint import Checkpoint
-from ssd_deploy.counter import Counter
+from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import SSDError
 from ssd_deploy.export.graph import build_graph, trace
 from ssd_deploy.export.graph_backbone import is_backbone
@@ -19,11 +19,11 @@ from ssd_deploy.files import log
 from ssd_deploy.images import load_image
 from ssd_deploy.runtime.backends.base import make_feed
 from ssd_deploy.runtime.backends.onnx_runtime import CPU, OnnxBackend, session_options
-from ssd_deploy.runtime.evaluation import evaluate
-from ssd_deploy.runtime.metrics import count_errors
-from ssd_deploy.runtime.scaling import choose_view
-from ssd_deploy.runtime.tiling import window_around
-from ssd_deploy.training.datasets import Sample
+from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.counting.scaling import choose_view
+from ssd_deploy.runtime.counting.tiling import window_around
+from ssd_deploy.runtime.measure.evaluation import evaluate
+from ssd_deploy.runtime.measure.metrics import count_errors
 
 PHOTOS = 48
 WINDOW_SIDE = 640

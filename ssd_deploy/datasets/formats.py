@@ -11,9 +11,9 @@ import numpy as np
 import yaml
 
 from ssd_deploy.boxes import UNNAMED
+from ssd_deploy.datasets.folder import Folder, Labels, split_named
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import read_text
-from ssd_deploy.training.datasets.folder import Folder, Labels, split_named
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 

@@ -7,7 +7,7 @@ import pytest
 
 from ssd_deploy import Counter, Exemplars
 from ssd_deploy.errors import InputError
-from ssd_deploy.runtime.evaluation import framed
+from ssd_deploy.runtime.measure.evaluation import framed
 from tests.support import STORED, discs
 
 

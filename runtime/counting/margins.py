@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ssd_deploy.runtime.tiling import Rectangle
+from ssd_deploy.runtime.counting.tiling import Rectangle
 
 EMPTY_BELOW = 0.15  # of the faintest exemplar's contrast
 USUAL_GRAIN, MOST_GRAIN = 7, 12  # grey levels

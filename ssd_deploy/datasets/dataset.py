@@ -8,12 +8,12 @@ from unicodedata import normalize
 
 import numpy as np
 
+from ssd_deploy.datasets.folder import SPLIT_WORDS, Folder, Labels, folded, split_named
+from ssd_deploy.datasets.formats import READERS
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import PathLike, read_text
 from ssd_deploy.images import SUFFIXES, image_size
 from ssd_deploy.limits import MIN_BOX_SIDE
-from ssd_deploy.training.datasets.folder import SPLIT_WORDS, Folder, Labels, folded, split_named
-from ssd_deploy.training.datasets.formats import READERS
 
 # Public sets have dots just past the edge. Within this share of the image's size they are moved onto it.
 EDGE_SLACK = 0.05

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ssd_deploy.counter import Counter
 from ssd_deploy.errors import BackendError, require
 from ssd_deploy.runtime.backends.onnx_runtime import usable_cores
-from ssd_deploy.runtime.batch import Job, Key, Row
+from ssd_deploy.runtime.batch.job import Job, Key, Row
+from ssd_deploy.runtime.counting.counter import Counter
 
 MOST_FILES_IN_A_BLOCK = 16
 

@@ -8,15 +8,15 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ssd_deploy.counter import Counter
+from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.images import load_image
-from ssd_deploy.runtime.metrics import count_errors, point_f1
-from ssd_deploy.runtime.overlay import draw_case
-from ssd_deploy.runtime.prefetch import map_ahead
-from ssd_deploy.runtime.scaling import object_size
-from ssd_deploy.training.datasets import Sample
+from ssd_deploy.runtime.batch.prefetch import map_ahead
+from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.counting.overlay import draw_case
+from ssd_deploy.runtime.counting.scaling import object_size
+from ssd_deploy.runtime.measure.metrics import count_errors, point_f1
 
 CARPK_EXEMPLARS = 12
 

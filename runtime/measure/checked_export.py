@@ -10,7 +10,7 @@ from ssd_deploy.errors import SSDError, require
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import atomic, log
 from ssd_deploy.runtime.backends.onnx_runtime import OnnxBackend
-from ssd_deploy.runtime.parity import DENSITY_TOLERANCE, probe_error
+from ssd_deploy.runtime.backends.probe import DENSITY_TOLERANCE, probe_error
 
 
 def export_onnx(checkpoint: Checkpoint, path: Path, precision: str = "fp32") -> float:

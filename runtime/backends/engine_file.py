@@ -13,7 +13,7 @@ from ssd_deploy.checkpoint import parse_header
 from ssd_deploy.config import Config
 from ssd_deploy.errors import BackendError, InputError, install_command
 from ssd_deploy.files import read_text, write_atomically
-from ssd_deploy.runtime.gpu import Gpu
+from ssd_deploy.runtime.backends.gpu import Gpu
 
 SIDECAR_FORMAT_VERSION = 1
 SUFFIXES = (".engine", ".plan", ".trt")

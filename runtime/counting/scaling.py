@@ -9,7 +9,7 @@ import numpy as np
 from ssd_deploy.config import Config
 from ssd_deploy.errors import InputError
 from ssd_deploy.limits import MAX_ENLARGED_PIXELS, MAX_IMAGE_PIXELS, SIDE_MULTIPLE
-from ssd_deploy.runtime.tiling import Rectangle
+from ssd_deploy.runtime.counting.tiling import Rectangle
 
 MAX_ENLARGEMENT = 3.0
 MIN_SHORT_SIDE = 192

@@ -13,15 +13,15 @@ from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.files import PathLike
 from ssd_deploy.images import ImageLike, load_image
-from ssd_deploy.result import ClassCount, Result
-from ssd_deploy.runtime import margins
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.borrowing import ScaleSearch, adoptable_boxes, borrow
-from ssd_deploy.runtime.density import clarity, exemplar_gain, without_haze
-from ssd_deploy.runtime.passes import densities, region_mask, shared_passes
-from ssd_deploy.runtime.scaling import View, choose_view, object_size, rule_scale
-from ssd_deploy.runtime.tiling import Rectangle
+from ssd_deploy.runtime.counting import margins
+from ssd_deploy.runtime.counting.borrowing import ScaleSearch, adoptable_boxes, borrow
+from ssd_deploy.runtime.counting.density import clarity, exemplar_gain, without_haze
+from ssd_deploy.runtime.counting.passes import densities, region_mask, shared_passes
+from ssd_deploy.runtime.counting.result import ClassCount, Result
+from ssd_deploy.runtime.counting.scaling import View, choose_view, object_size, rule_scale
+from ssd_deploy.runtime.counting.tiling import Rectangle
 
 TRAINED_SIDE = 384  # empty margins are kept up to this size, at which the network was trained
 SCALE_RANGE = (0.01, 100)

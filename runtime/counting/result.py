@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from ssd_deploy.boxes import UNNAMED
-from ssd_deploy.runtime.density import find_points
-from ssd_deploy.runtime.scaling import View
+from ssd_deploy.runtime.counting.density import find_points
+from ssd_deploy.runtime.counting.scaling import View
 
 
 @dataclass(eq=False, repr=False)
