@@ -28,6 +28,7 @@ def lists(classes):
         ["1", "2", "30", "40", "5.5,", "6,", "70,", "80"],
         json.dumps(TWO),
         json.dumps({"boxes": TWO}),
+        json.dumps({"image": "a.jpg", "size": [640, 480], "taken": "2024-01-02 10:00", "boxes": TWO}),
         '[{"x1": 1, "y1": 2, "x2": 30, "y2": 40}, {"x": 5.5, "y": 6, "width": 64.5, "height": 74}]',
     ],
 )
@@ -63,9 +64,38 @@ def test_named_classes(tmp_path):
         assert lists(parse_boxes(typed)) == {"red pill": TWO[:1], "é": TWO[1:]}
 
 
+@pytest.mark.parametrize("other", ["cans", "Boxes", "labels", "image"])
+def test_a_class_named_boxes_hides_no_other(other):
+    both = {"boxes": TWO[:1], other: TWO[1:]}
+    assert lists(parse_boxes(both)) == lists(parse_box_text(json.dumps(both))) == both
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"boxes": TWO[0], "cans": TWO[1]},
+        {"boxes": "1,2,30,40", "cans": "5.5,6,70,80"},
+        {"boxes": TWO, "labels": ["boxes", "cans"], "scores": [0.9, 0.8]},
+        [{"label": "boxes", "boxes": TWO[:1]}, {"label": "cans", "boxes": TWO[1:]}],
+    ],
+)
+def test_every_class_of_a_mapping_is_kept(typed):
+    assert lists(parse_boxes(typed)) == lists(parse_boxes(json.dumps(typed))) == {"boxes": TWO[:1], "cans": TWO[1:]}
+
+
+def test_classes_may_have_the_names_of_columns():
+    sides = dict.fromkeys(["left", "top", "right", "bottom"], TWO)
+    assert lists(parse_boxes(sides)) == sides
+
+
 @pytest.mark.parametrize(
     ("typed", "cause"),
     [
+        ({"boxes": TWO, "cans": [[1, 2, 3]]}, "3 numbers"),
+        ({"boxes": TWO, "cans": "missing.txt"}, "neither a number nor a file"),
+        ({"boxes": TWO, "labels": ["a"]}, "one label for each box"),
+        ('{"red": [1, 2, 3, 4], "red": [5, 6, 7, 8]}', "'red' is given twice"),
+        (dict.fromkeys(["x1", "y1", "x2", "y2"], (1, 2, 3, 4)), "one object for each box"),
         ("1,2,3", "3 numbers"),
         ("1,2,3 4,5,6,7,8", "3 numbers"),
         ("1,2,3,nan", "neither a number nor a file"),
@@ -86,6 +116,7 @@ def test_bad_boxes_name_the_cause(typed, cause):
     ("content", "cause"),
     [
         (b"cx,cy,w,h\n1,2,30,40", "line 1"),
+        (b"x1,y1,x2,y2\n1,5,2,30,40", "more cells"),
         (b"1,2,30,40\n1,2,3O,40", "line 2"),
         (b"1,2,3O,40\n1,2,30,40", "line 1"),
         (b"0 0.5 0.5 0.1 0.1\n" * 4, "5 numbers"),
@@ -138,7 +169,9 @@ def test_any_boxes_survive_any_separators(rows, within, between):
     st.text('0123456789,; .-e[]{}":=xy\n')
     | st.recursive(
         st.none() | st.integers() | st.text("1,x"),
-        lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["boxes", "x1", "a"]), inner),
+        lambda inner: (
+            st.lists(inner) | st.dictionaries(st.sampled_from(["boxes", "labels", "label", "x1", "a"]), inner)
+        ),
         max_leaves=8,
     ).map(json.dumps)
 )

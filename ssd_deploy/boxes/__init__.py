@@ -1,0 +1,7 @@
+"""Boxes and regions as people type them, save them and pass them."""
+
+from ssd_deploy.boxes.forms import parse_box_text, parse_boxes
+from ssd_deploy.boxes.geometry import fit_boxes, parse_region
+from ssd_deploy.boxes.rows import ORDER, UNNAMED, Classes
+
+__all__ = ["ORDER", "UNNAMED", "Classes", "fit_boxes", "parse_box_text", "parse_boxes", "parse_region"]
