@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ DEFAULT_MODEL = ASSETS / "default.safetensors"
 EXAMPLE_IMAGE = ASSETS / "coins.png"
 EXAMPLE_BOXES = ((305, 16, 365, 72), (132, 28, 179, 74), (18, 173, 70, 220))
 EXAMPLE_COUNT = 24
+MOST_NAME_BYTES = 245  # file systems take 255, and SQLite adds to a name
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("ssd_deploy")
@@ -78,14 +79,31 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Stop if an output is one of the inputs, under any name or link."""
+def fitted_name(name: str, ending: str) -> str:
+    """`name + ending`. If that is too long for a file system, the name's end gives way to its hash."""
+    if len(os.fsencode(name + ending)) <= MOST_NAME_BYTES:
+        return name + ending
+    ending = f"-{short_hash(name)}{ending}"
+    while len(os.fsencode(name + ending)) > MOST_NAME_BYTES:
+        name = name[:-1]
+    return name + ending
 
-    def identity(path: Path) -> tuple[int, int]:
-        status = path.stat()
-        return status.st_dev, status.st_ino
 
-    existing = {identity(path): path for path in outputs if os.path.exists(path)}  # noqa: PTH110 (never raises)
-    for path in inputs if existing else ():
-        if os.path.exists(path) and identity(path) in existing:  # noqa: PTH110
-            raise InputError(f"writing {existing[identity(path)]} would overwrite the input {path}. Name another path.")
+def files_under(folder: Path, suffixes: frozenset[str] | set[str]) -> list[Path]:
+    """Sorted, in any letter case, through linked folders, and without hidden files such as macOS's `._photo.jpg`."""
+    found: list[Path] = []
+    visited: set[Path] = set()
+    pending = [folder]
+    while pending:
+        current = pending.pop()
+        if current.resolve() in visited:
+            continue
+        visited.add(current.resolve())
+        for entry in current.iterdir():
+            if entry.name.startswith((".", "__MACOSX")):
+                continue
+            if entry.is_dir():
+                pending.append(entry)
+            elif entry.suffix.lower() in suffixes:
+                found.append(entry)
+    return sorted(found)

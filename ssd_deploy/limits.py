@@ -1,6 +1,7 @@
 """Bounds on input and on work. docs/counting.md states them for users."""
 
 MAX_IMAGE_PIXELS = 250_000_000
+MAX_IMAGE_VALUES = 4 * MAX_IMAGE_PIXELS  # over all the channels of one frame
 MAX_EXEMPLARS = 16  # of one class, and of all the classes in one pass of the network
 MAX_CLASSES = 32
 MIN_BOX_SIDE = 2  # pixels

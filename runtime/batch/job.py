@@ -11,13 +11,15 @@ import numpy as np
 from ssd_deploy.boxes import Classes
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
-from ssd_deploy.images import load_image
+from ssd_deploy.files import fitted_name
+from ssd_deploy.outputs import has_content, is_our_picture, refuse_foreign
 from ssd_deploy.runtime.batch.prefetch import map_ahead
-from ssd_deploy.runtime.batch.sources import OVERLAY_ENDING, absolute, frames, is_single_image, is_video
+from ssd_deploy.runtime.batch.sources import OVERLAY_ENDING, Picture, absolute, is_single_image, pictures
 from ssd_deploy.runtime.counting import overlay
 from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.counting.result import Result
 
-Row = dict[str, Any]  # a result, or `image` and `error`
+Row = dict[str, Any]  # a result, or `image` and `error`, or both if only the overlay failed
 Key = tuple[str, int | None]  # a file, and a frame of it
 
 
@@ -25,22 +27,34 @@ Key = tuple[str, int | None]  # a file, and a frame of it
 class Overlays:
     path: Path
     root: Path | None  # given: `path` is a folder that mirrors the inputs below this one
+    overwrite: bool
 
     @classmethod
-    def plan(cls, path: Path, inputs: Sequence[Path]) -> "Overlays":
+    def plan(cls, path: Path, inputs: Sequence[Path], overwrite: bool) -> "Overlays":
         many = not is_single_image(inputs)
         if path.suffix and not path.is_dir() and (not many or path.suffix.lower() in overlay.SUFFIXES):
             if many:
                 raise InputError(f"with several images, --overlay names a folder, not the file {path}.")
             overlay.check_picture_path(path)
-            return cls(path, None)
-        return cls(path, Path(os.path.commonpath([absolute(file).parent for file in inputs])))
+            return cls(path, None, overwrite)
+        if path.is_file():
+            raise InputError(f"{path} is a file, where a folder of overlays is to be written.")
+        return cls(path, Path(os.path.commonpath([absolute(file).parent for file in inputs])), overwrite)
 
     def path_for(self, image: Path, frame: int | None) -> Path:
         if self.root is None:
             return self.path
         number = "" if frame is None else f".{frame:06d}"
-        return self.path / f"{absolute(image).relative_to(self.root)}{number}{OVERLAY_ENDING}"
+        mirrored = self.path / absolute(image).relative_to(self.root)
+        return mirrored.with_name(fitted_name(mirrored.name, number + OVERLAY_ENDING))
+
+    def is_drawn(self, image: Path, frame: int | None) -> bool:
+        return has_content(self.path_for(image, frame))
+
+    def save(self, pixels: np.ndarray, result: Result, image: Path, frame: int | None) -> None:
+        path = self.path_for(image, frame)
+        refuse_foreign(path, is_our_picture, self.overwrite)
+        overlay.save_picture(overlay.draw_overlay(pixels, result), path)
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Job:
     scale: float | None = None
     region: np.ndarray | None = None
     every: int = 1
+    channel: int | None = None
     overlays: Overlays | None = None
 
     def rows(self, counter: Counter, paths: Sequence[Path], done: Container[Key] = ()) -> Iterator[Row]:
@@ -61,27 +76,34 @@ class Job:
             lambda item: self._row(counter, *item), self._items(paths, done), counter.backend.useful_threads
         )
 
-    def _items(self, paths: Iterable[Path], done: Container[Key]) -> Iterator[tuple[Path, int | None, Any]]:
+    def _items(self, paths: Iterable[Path], done: Container[Key]) -> Iterator[tuple[Path, Picture | InputError]]:
         for path in paths:
+            if (str(path), None) in done:
+                continue
             try:
-                for frame, source in frames(path, self.every) if is_video(path) else [(None, path)]:
-                    if (str(path), frame) not in done:
-                        yield path, frame, source
+                for picture in pictures(path, self.every, self.channel):
+                    if (str(path), picture.frame) not in done:
+                        yield path, picture
             except InputError as error:
-                yield path, None, error
+                yield path, error
 
-    def _row(self, counter: Counter, path: Path, frame: int | None, source: Path | np.ndarray | InputError) -> Row:
-        row: Row = {"image": str(path)} | ({} if frame is None else {"frame": frame})
-        if isinstance(source, InputError):
-            return row | {"error": str(source)}
+    def _row(self, counter: Counter, path: Path, picture: Picture | InputError) -> Row:
+        if isinstance(picture, InputError):
+            return {"image": str(path), "error": str(picture)}
+        place = {"image": str(path), "frame": picture.frame, "time": picture.time}
+        row: Row = {key: value for key, value in place.items() if value is not None}
         try:
-            pixels = load_image(source)
-            if path == self.drawn_on and not frame:
+            pixels = picture.load()
+            if path == self.drawn_on and not picture.frame:
                 result = counter.count(pixels, self.boxes, region=self.region)
             else:
                 result = counter.count(pixels, exemplars=self.exemplars, scale=self.scale, region=self.region)
         except InputError as error:
             return row | {"error": str(error) if str(path) in str(error) else f"{path}: {error}"}
+        row |= result.to_dict()
         if self.overlays:
-            overlay.save_picture(overlay.draw_overlay(pixels, result), self.overlays.path_for(path, frame))
-        return row | result.to_dict()
+            try:
+                self.overlays.save(pixels, result, path, picture.frame)
+            except (InputError, OSError) as error:
+                row["error"] = f"{path} was counted, but its overlay was not written: {error}"
+        return row

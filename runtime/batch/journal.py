@@ -1,123 +1,127 @@
-"""Result files that survive a kill.
+"""The SQLite file behind a set of result files: every row, the photo that it is of, and what each file last held."""
 
-Every row goes first to a hidden journal, so each result file is always a prefix of what the journal renders to.
-A later run of the same job renders them again and counts only the rest.
-"""
-
-import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
 
 from ssd_deploy.errors import InputError
-from ssd_deploy.files import atomic, cache_dir, short_hash, write_atomically
 from ssd_deploy.runtime.batch.job import Row
-from ssd_deploy.runtime.batch.tables import Csv, JsonLines, coco_document
 
-FORMAT_VERSION = 1
-ADVICE = "Add --overwrite to replace it, or name another file."
+FORMAT_VERSION = 2  # 1 was a file of JSON lines
+NO_FRAME = -1
+# Paths are BLOBs, since a file name need not be valid text.
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE job (identity TEXT, working_folder BLOB);
+CREATE TABLE photos (location BLOB PRIMARY KEY, from_journal BLOB, size INT, modified INT, digest TEXT);
+CREATE TABLE rows (id INTEGER PRIMARY KEY AUTOINCREMENT, location BLOB, frame INT, json TEXT, replaced INT DEFAULT 0);
+CREATE INDEX rows_of_a_photo ON rows (location, frame);
+CREATE TABLE snapshots (output BLOB, size INT, digest TEXT, last_row INT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
 
 
-class Journal(ExitStack):
-    """`job` identifies all that decides a count. Use as a context manager."""
+@dataclass(frozen=True)
+class Photo:
+    """A photo or video, as it was when it was counted."""
 
-    def __init__(
-        self, job: str, classes: Sequence[str], csv: Path | None, jsonl: Path | None, coco: Path | None
-    ) -> None:
-        super().__init__()
-        self.classes, self.coco = classes, coco
-        self.header = {"format": FORMAT_VERSION, "job": job}
-        self.tables: dict[Path, Csv | JsonLines] = {
-            path: form for path, form in ((csv, Csv(classes)), (jsonl, JsonLines())) if path
-        }
-        self.first = next(path for path in (csv, jsonl, coco) if path)
-        self.path = self.first.with_name(f".{self.first.name}.journal")
-        self._files: dict[Path, BinaryIO] = {}
+    location: Path
+    from_journal: Path  # its path from the journal's folder, which outlasts a copy of both
+    size: int
+    modified: int
+    digest: str
 
-    def start(self, overwrite: bool, is_complete: Callable[[Row], bool]) -> Iterator[Row]:
-        """Keep the earlier rows whose file is unchanged and for which `is_complete` holds, and return them."""
-        from filelock import FileLock, Timeout
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A result file as it was written whole. Rows after `last_row` may have been appended since."""
+
+    size: int
+    digest: str
+    last_row: int
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path)
         try:
-            cache_dir().mkdir(parents=True, exist_ok=True)
-            self.enter_context(FileLock(cache_dir() / f"results-{short_hash(self.path.resolve())}.lock", timeout=0))
-        except Timeout as error:
-            raise InputError(f"another run is writing {self.first}.") from error
-        # Deleting the results is a way to ask for a fresh start.
-        resumes = not overwrite and self._same_job() and (self.first.exists() or self.first == self.coco)
-        if not overwrite:
-            self._check_untouched(resumes)
-        with atomic(self.path) as scratch, scratch.open("wb") as journal:
-            journal.write(JsonLines().line(self.header))
-            for entry in self._entries() if resumes else ():
-                row = entry.get("row")
-                if not row or (_stamp(row) in (entry["stamp"], None) and is_complete(row)):
-                    journal.write(JsonLines().line(entry))
-            for path in self.tables:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                self._files[path] = self.enter_context(path.open("wb"))
-        self._files[self.path] = self.enter_context(self.path.open("ab"))
-        for path, table in self.tables.items():
-            self._files[path].writelines(self._rendered(table))
-            self._files[path].flush()
-        return self.rows()
+            # Locked exclusively, the write-ahead log needs no shared memory, and so works on network drives.
+            self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} has format {version}, which is newer than this release. Upgrade ssd-deploy.")
+            if not version:
+                self._db.executescript(SCHEMA)
+        except BaseException:
+            self.close()
+            raise
 
-    def add(self, row: Row) -> None:
-        self._append(self.path, JsonLines().line({"stamp": _stamp(row), "row": row}))
-        for path, table in self.tables.items():
-            self._append(path, table.line(row))
+    def close(self) -> None:
+        self._db.close()
 
-    def finish(self) -> None:
-        if self.coco:
-            document = coco_document(self.rows(), self.classes, self.coco)
-            self._append(self.path, JsonLines().line({"coco": hashlib.sha256(document).hexdigest()}))
-            write_atomically(self.coco, document)
+    def job(self) -> tuple[str, Path] | None:
+        """Its identity, and the working folder of its first run."""
+        found = self._db.execute("SELECT identity, working_folder FROM job").fetchone()
+        return found and (found[0], _path(found[1]))
 
-    def rows(self) -> Iterator[Row]:
-        return (entry["row"] for entry in self._entries() if "row" in entry)
+    def begin_job(self, identity: str, working_folder: Path) -> None:
+        with self._db:
+            self._db.execute("INSERT INTO job VALUES (?, ?)", (identity, bytes(working_folder)))
 
-    def _append(self, path: Path, line: bytes) -> None:
-        self._files[path].write(line)
-        self._files[path].flush()
+    def photos(self) -> dict[Path, Photo]:
+        stored = self._db.execute("SELECT * FROM photos")
+        return {_path(where): Photo(_path(where), _path(near), *rest) for where, near, *rest in stored}
 
-    def _same_job(self) -> bool:
-        if not self.path.exists():
-            return False
-        with self.path.open("rb") as journal:
-            return journal.readline() == JsonLines().line(self.header)
+    def add(self, photo: Photo, rows: Iterable[Row], replaces: Path | None = None) -> None:
+        """In one step. A row replaces that of the same frame, and all the rows of the location `replaces` go."""
+        location = bytes(photo.location)
+        with self._db:
+            if replaces:
+                self._db.execute("UPDATE rows SET replaced = 1 WHERE location = ?", (bytes(replaces),))
+                self._db.execute("DELETE FROM photos WHERE location = ?", (bytes(replaces),))
+            described = location, bytes(photo.from_journal), photo.size, photo.modified, photo.digest
+            self._db.execute("REPLACE INTO photos VALUES (?, ?, ?, ?, ?)", described)
+            for row in rows:
+                key = location, row.get("frame", NO_FRAME)
+                self._db.execute("UPDATE rows SET replaced = 1 WHERE location = ? AND frame = ?", key)
+                self._db.execute("INSERT INTO rows (location, frame, json) VALUES (?, ?, ?)", (*key, json.dumps(row)))
 
-    def _entries(self) -> Iterator[dict[str, Any]]:
-        with self.path.open("rb") as journal:
-            journal.readline()
-            # A kill can tear only the last line.
-            yield from (json.loads(line) for line in journal if line.endswith(b"}\n"))
+    def rows(self) -> Iterator[tuple[Path, Row]]:
+        for location, text in self._db.execute("SELECT location, json FROM rows WHERE NOT replaced ORDER BY id"):
+            yield _path(location), json.loads(text)
 
-    def _rendered(self, table: Csv | JsonLines) -> Iterator[bytes]:
-        yield table.header
-        yield from map(table.line, self.rows())
+    def rows_of(self, location: Path) -> list[Row]:
+        query = "SELECT json FROM rows WHERE location = ? AND NOT replaced ORDER BY frame"
+        return [json.loads(text) for (text,) in self._db.execute(query, (bytes(location),))]
 
-    def _check_untouched(self, resumes: bool) -> None:
-        """Nothing is replaced that this job cannot write again."""
-        for path in (*self.tables, self.coco):
-            if not path or not path.exists() or not path.stat().st_size:
-                continue
-            if not resumes:
-                raise InputError(f"{path} exists, and is not from a run with these exemplars and settings. {ADVICE}")
-            with path.open("rb") as file:
-                if path == self.coco:
-                    intact = {"coco": hashlib.sha256(file.read()).hexdigest()} in self._entries()
-                else:
-                    lines = self._rendered(self.tables[path])
-                    intact = all(line.startswith(file.read(len(line))) for line in lines) and not file.read(1)
-            if not intact:
-                raise InputError(f"{path} was changed after it was written. {ADVICE}")
+    def rows_after(self, snapshot: Snapshot) -> Iterator[Row]:
+        """All that were appended, even those that have been replaced since."""
+        for (text,) in self._db.execute("SELECT json FROM rows WHERE id > ? ORDER BY id", (snapshot.last_row,)):
+            yield json.loads(text)
+
+    def snapshots(self, output: str) -> list[Snapshot]:
+        query = "SELECT size, digest, last_row FROM snapshots WHERE output = ? ORDER BY rowid DESC"
+        return [Snapshot(*found) for found in self._db.execute(query, (os.fsencode(output),))]
+
+    def add_snapshot(self, output: str, size: int, digest: str) -> None:
+        with self._db:
+            self._db.execute(
+                "INSERT INTO snapshots SELECT ?, ?, ?, COALESCE(MAX(id), 0) FROM rows",
+                (os.fsencode(output), size, digest),
+            )
+
+    def drop_older_snapshots(self, output: str) -> None:
+        with self._db:
+            self._db.execute(
+                "DELETE FROM snapshots WHERE output = ?1"
+                " AND rowid < (SELECT MAX(rowid) FROM snapshots WHERE output = ?1)",
+                (os.fsencode(output),),
+            )
 
 
-def _stamp(row: Row) -> list[int] | None:
-    try:
-        status = Path(row["image"]).stat()
-    except OSError:
-        return None  # the photo was moved away; its row stays
-    return [status.st_size, status.st_mtime_ns]
+def _path(stored: bytes) -> Path:
+    return Path(os.fsdecode(stored))

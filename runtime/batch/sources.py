@@ -1,18 +1,27 @@
-"""What a batch reads: files, folders, globs, and the frames of videos."""
+"""What a batch reads: files, folders, globs, and the frames of videos and stacks."""
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from ssd_deploy.errors import InputError
-from ssd_deploy.images import SUFFIXES, files_under, load_image
+from ssd_deploy.files import files_under
+from ssd_deploy.images import SUFFIXES, frame_count, load_image, stack_frames
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
 OVERLAY_ENDING = ".overlay.jpg"
+
+
+@dataclass(frozen=True)
+class Picture:
+    load: Callable[[], np.ndarray]  # left to the caller, so that photos decode on several threads
+    frame: int | None = None
+    time: float | None = None  # seconds since a video's first frame
 
 
 def expand(arguments: Sequence[str]) -> list[Path]:
@@ -29,7 +38,7 @@ def expand(arguments: Sequence[str]) -> list[Path]:
         if path.is_dir() and not files:
             raise InputError(f"{path} holds no images or videos.")
         for file in files or [path]:
-            found.setdefault(absolute(file), file)
+            found.setdefault(location(file), file)
     return list(found.values())
 
 
@@ -38,37 +47,39 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def location(path: Path) -> Path:
+    """The same for one file from any working folder, and through any linked folder."""
+    return Path(os.path.realpath(path.parent)) / path.name
+
+
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def is_single_image(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and not is_video(paths[0])
-
-
-def first_image(path: Path) -> np.ndarray:
-    return next(frames(path, 1))[1] if is_video(path) else load_image(path)
-
-
-def frames(path: Path, every: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Every Nth frame, upright and RGB, with its number from 0."""
-    if not path.is_file():
-        raise InputError(f"{path} cannot be read: there is no such file.")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet; the error below says what matters
-    video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+def has_frames(path: Path) -> bool:
+    """Whether it is a video or a stack of pages."""
     try:
-        stated, number = video.get(cv2.CAP_PROP_FRAME_COUNT), 0
-        while video.grab():
-            if number % every == 0:
-                decoded, frame = video.retrieve()
-                if not decoded:
-                    break
-                yield number, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
-            number += 1
-    finally:
-        video.release()
-    if not number:
-        raise InputError(f"{path} is not a video that can be decoded.")
-    # Some containers only estimate their length.
-    if number < 0.9 * stated - 2:
-        raise InputError(f"{path} is truncated: it ends at frame {number} of {stated:.0f}.")
+        return is_video(path) or frame_count(path) > 1
+    except InputError:
+        return False  # reading it will name the fault
+
+
+def is_single_image(paths: Sequence[Path]) -> bool:
+    return len(paths) == 1 and not has_frames(paths[0])
+
+
+def pictures(path: Path, every: int, channel: int | None) -> Iterator[Picture]:
+    if is_video(path):
+        from ssd_deploy.runtime.batch.video import video_frames
+
+        for frame, time, pixels in video_frames(path, every):
+            yield Picture(partial(load_image, pixels, channel), frame, time)
+    elif has_frames(path):
+        for frame, pixels in stack_frames(path, every, channel):
+            yield Picture(partial(load_image, pixels), frame)
+    else:
+        yield Picture(partial(load_image, path, channel))
+
+
+def first_image(path: Path, channel: int | None) -> np.ndarray:
+    return next(pictures(path, 1, channel)).load()

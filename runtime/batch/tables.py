@@ -4,31 +4,47 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ssd_deploy.boxes import UNNAMED
+from ssd_deploy.outputs import MODEL_LABELLED
 from ssd_deploy.runtime.batch.job import Row
 
+COCO_FORMAT_VERSION = 2
 
-class JsonLines:
+
+class Table(ABC):
+    """A file that grows by a line for each row."""
+
     header = b""
 
+    @abstractmethod
+    def line(self, row: Row) -> bytes: ...
+
+    def whole(self, rows: Iterable[Row]) -> Iterator[bytes]:
+        yield self.header
+        yield from map(self.line, rows)
+
+
+class JsonLines(Table):
     def line(self, row: Row) -> bytes:
         return json.dumps(row).encode() + b"\n"
 
 
-class Csv:
+class Csv(Table):
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = [] if list(classes) == [UNNAMED] else classes
-        self.header = _csv_line(["image", "frame", "count", *(f"count {name}" for name in self.classes)])
+        self.header = _csv_line(["image", "frame", "count", *(f"count {name}" for name in self.classes), "time"])
 
     def line(self, row: Row) -> bytes:
         # A spreadsheet runs a cell that starts with =, +, - or @. With "./" before it, it is text and the same path.
         image = row["image"] if row["image"][0].isalnum() or row["image"][0] in "./\\_" else f"./{row['image']}"
         counts = [row["count"], *(row["classes"][name]["count"] for name in self.classes)]
-        return _csv_line([image, row.get("frame", ""), *counts])
+        return _csv_line([image, row.get("frame", ""), *counts, row.get("time", "")])
 
 
 def _csv_line(cells: list[Any]) -> bytes:
@@ -37,32 +53,53 @@ def _csv_line(cells: list[Any]) -> bytes:
     return text.getvalue().encode(errors="surrogateescape")
 
 
-def coco_document(rows: Iterable[Row], classes: Sequence[str], path: Path) -> bytes:
-    """Each point is one keypoint, in a box of the exemplars' size. File names are relative to the document."""
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for image_id, row in enumerate(rows, 1):
-        name = Path(os.path.relpath(row["image"], path.parent)).as_posix()
-        images.append(
-            {"id": image_id, "file_name": name} | {key: row[key] for key in ("width", "height", "frame") if key in row}
-        )
-        for category_id, label in enumerate(classes, 1):
-            width, height = row["classes"][label]["object_size"]
-            for x, y in row["classes"][label]["points"]:
-                left, top = max(0, x - width / 2), max(0, y - height / 2)
-                sides = min(row["width"], x + width / 2) - left, min(row["height"], y + height / 2) - top
-                annotations.append(
-                    {
-                        "id": len(annotations) + 1,
-                        "image_id": image_id,
-                        "category_id": category_id,
-                        "bbox": [round(value, 1) for value in (left, top, *sides)],
-                        "area": round(sides[0] * sides[1], 1),
-                        "iscrowd": 0,
-                        "keypoints": [x, y, 2],
-                        "num_keypoints": 1,
-                    }
-                )
-    categories = [{"id": i, "name": name, "keypoints": ["centre"], "skeleton": []} for i, name in enumerate(classes, 1)]
-    info = {"description": "Model-labelled by ssd-deploy"}
-    return json.dumps({"info": info, "images": images, "annotations": annotations, "categories": categories}).encode()
+@dataclass
+class Coco:
+    """Each object is a box with one keypoint. File names are relative to the document's `folder`."""
+
+    classes: Sequence[str]
+    folder: Path
+
+    def whole(self, rows: Iterable[Row]) -> Iterator[bytes]:
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for image_id, row in enumerate(rows, 1):
+            name = Path(os.path.relpath(row["image"], self.folder)).as_posix()
+            stated: dict[str, Any] = {key: row[key] for key in ("width", "height", "frame", "time") if key in row}
+            images.append({"id": image_id, "file_name": name, "license": 0, **stated})
+            for label, point, box in _objects(row):
+                ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": self.classes.index(label) + 1}
+                annotations.append(ids | _annotation(point, box))
+        categories = [
+            {"id": number, "name": name, "supercategory": "", "keypoints": ["centre"], "skeleton": []}
+            for number, name in enumerate(self.classes, 1)
+        ]
+        document = {
+            "info": {"description": MODEL_LABELLED, "version": str(COCO_FORMAT_VERSION)},
+            "licenses": [{"id": 0, "name": "", "url": ""}],
+            "categories": categories,
+            "images": images,
+            "annotations": annotations,
+        }
+        yield json.dumps(document).encode()
+
+
+def _objects(row: Row) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
+    """Each object's class, point and box. The box has the exemplars' size."""
+    for label, part in row["classes"].items():
+        width, height = part["object_size"]
+        for x, y in part["points"]:
+            left, top = max(0, x - width / 2), max(0, y - height / 2)
+            yield label, (x, y), (left, top, min(row["width"], x + width / 2), min(row["height"], y + height / 2))
+
+
+def _annotation(point: Sequence[float], box: Sequence[float]) -> dict[str, Any]:
+    left, top, right, bottom = box
+    return {
+        "bbox": [round(value, 1) for value in (left, top, right - left, bottom - top)],
+        "area": round((right - left) * (bottom - top), 1),
+        "segmentation": [],
+        "iscrowd": 0,
+        "keypoints": [*point, 2],
+        "num_keypoints": 1,
+    }

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import atomic
+from ssd_deploy.outputs import picture_mark
 from ssd_deploy.runtime.counting.result import Result
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
@@ -63,7 +64,8 @@ def check_picture_path(path: Path) -> None:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with atomic(path) as scratch:
-        picture.save(scratch, None, **({"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 90}))
+        effort = {"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 90}
+        picture.save(scratch, None, exif=picture_mark(), **effort)
 
 
 def within(pixels: np.ndarray, size: tuple[int, int]) -> tuple[Image.Image, float]:

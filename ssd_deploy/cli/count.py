@@ -60,7 +60,10 @@ def count(
         Option(min=0.01, max=100, help="The objects' size over their size in the exemplars' photo. Default: search."),
     ] = None,
     region: Annotated[list[str] | None, Option(metavar="X,Y ...", help="Count only in this box or polygon.")] = None,
-    every: Annotated[int, Option(min=1, help="Count every Nth frame of a video.")] = 1,
+    every: Annotated[int, Option(min=1, help="Count every Nth frame of a video or page of a stack.")] = 1,
+    channel: Annotated[
+        int | None, Option(min=1, help="Count in this channel alone, from 1. Default: all, combined.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON for each image.")] = False,
     csv: Annotated[Path | None, Option(help="Write the counts to this CSV file.")] = None,
     jsonl: Annotated[Path | None, Option(help="Write counts and points to this file of JSON lines.")] = None,
@@ -69,7 +72,7 @@ def count(
         Path | None, Option(help="Draw the result: a picture for one image, a folder for several.")
     ] = None,
     resume: Annotated[
-        bool, Option("--resume/--overwrite", help="Go on with existing result files, or replace them.")
+        bool, Option("--resume/--overwrite", help="Go on with existing result files, or replace any file but an input.")
     ] = True,
     example: Annotated[bool, Option("--example", help="Count the bundled photo of 24 coins.")] = False,
     ray: Annotated[int | None, Option(min=1, metavar="WORKERS", help="Run on Ray Data with this many workers.")] = None,
@@ -96,6 +99,7 @@ def count(
         scale=scale,
         region=" ".join(region) if region else None,
         every=every,
+        channel=channel,
         as_json=as_json,
         tables={"csv": csv, "jsonl": jsonl, "coco": coco},
         overlay=overlay,

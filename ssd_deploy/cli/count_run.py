@@ -1,6 +1,7 @@
 """What `ssd-deploy count` does: check the request, count, and send each row where it belongs."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,12 +15,13 @@ from ssd_deploy.boxes import ORDER, UNNAMED, fit_boxes, parse_boxes, parse_regio
 from ssd_deploy.checkpoint import model_path
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import Exemplars
-from ssd_deploy.files import log, refuse_overwriting, sha256, short_hash
+from ssd_deploy.files import log, sha256, short_hash
 from ssd_deploy.images import image_size
+from ssd_deploy.outputs import is_exemplar_file, is_our_picture, refuse_foreign, refuse_overwriting
 from ssd_deploy.runtime.batch.job import Job, Key, Overlays, Row
-from ssd_deploy.runtime.batch.journal import Journal
 from ssd_deploy.runtime.batch.on_ray import ray_rows
-from ssd_deploy.runtime.batch.sources import absolute, expand, first_image, is_single_image, is_video
+from ssd_deploy.runtime.batch.result_files import ResultFiles, open_result_files
+from ssd_deploy.runtime.batch.sources import expand, first_image, is_single_image, is_video, location
 from ssd_deploy.runtime.counting.counter import Counter
 
 
@@ -33,6 +35,7 @@ class CountRun:
     scale: float | None
     region: str | None
     every: int
+    channel: int | None
     as_json: bool
     tables: dict[str, Path | None]  # csv, jsonl and coco
     overlay: Path | None
@@ -47,23 +50,20 @@ class CountRun:
         counter = None if self.ray_workers else Counter(**self.counter)
         if counter:
             log.info("Counting with %s", counter.backend)
-        if self.save_exemplars and job.exemplars:
-            job.exemplars.save(self.save_exemplars)
         with ExitStack() as stack:
-            journal, done = None, set[Key]()
+            results, done = None, set[Key]()
             if job.exemplars and any(self.tables.values()):
-                journal = stack.enter_context(
-                    Journal(self._identity(job.exemplars), list(job.exemplars.patches), **self.tables)
-                )
-                done = self._resume(journal, job, paths)
+                identity, classes = self._identity(job.exemplars), list(job.exemplars.patches)
+                results = stack.enter_context(open_result_files(identity, classes, self.overwrite, **self.tables))
+                done = self._resume(results, job, paths)
+            if self.save_exemplars and job.exemplars:
+                job.exemplars.save(self.save_exemplars)
             rows = (
                 job.rows(counter, paths, done)
                 if counter
                 else ray_rows(job, self.counter, paths, done, self.ray_workers or 1)
             )
-            failures = self._report(rows, journal, paths, len(done))
-            if journal:
-                journal.finish()
+            failures = self._report(rows, results, paths, len(done))
         if failures and len(paths) > 1:
             log.error("%d of %d files failed.", failures, len(paths))
         return not failures
@@ -78,64 +78,62 @@ class CountRun:
             raise InputError(f"give --boxes around one or a few of the objects, each as {ORDER}, or --exemplars FILE.")
         else:
             classes, reference = parse_boxes(self.boxes), self.exemplar_image or paths[0]
-            drawn_on = next((path for path in paths if absolute(path) == absolute(reference)), None)
+            drawn_on = next((path for path in paths if location(path) == location(reference)), None)
             alone = drawn_on and is_single_image(paths)
             if alone and self.scale:
                 raise InputError("--scale applies to photos other than the one that the boxes are on.")
             if alone and not self.save_exemplars and not any(self.tables.values()):
                 fit_boxes(classes, *image_size(reference))  # a bad box is refused before the model loads
             else:
-                exemplars = Exemplars.from_image(first_image(reference), classes)
+                exemplars = Exemplars.from_image(first_image(reference, self.channel), classes)
         region = None if self.region is None else parse_region(self.region)
-        overlays = Overlays.plan(self.overlay, paths) if self.overlay else None
-        return Job(exemplars, drawn_on, classes, self.scale, region, self.every, overlays)
+        overlays = Overlays.plan(self.overlay, paths, self.overwrite) if self.overlay else None
+        return Job(exemplars, drawn_on, classes, self.scale, region, self.every, self.channel, overlays)
 
     def _check_outputs(self, job: Job, paths: list[Path]) -> None:
-        outputs = [path for path in (*self.tables.values(), self.save_exemplars) if path]
-        outputs += [job.overlays.path_for(path, None) for path in paths] if job.overlays else []
-        if len(set(map(absolute, outputs))) < len(outputs):
+        named = [path for path in (*self.tables.values(), self.save_exemplars) if path]
+        outputs = named + ([job.overlays.path_for(path, None) for path in paths] if job.overlays else [])
+        if len(set(map(os.path.realpath, outputs))) < len(outputs):
             raise InputError("two outputs have the same path.")
-        if folder := next((path for path in outputs if path.is_dir()), None):
+        if folder := next(filter(os.path.isdir, named), None):
             raise InputError(f"{folder} is a folder, where a file is to be written.")
         box_files = [Path(part) for word in self.boxes for part in (word, word.partition("=")[2]) if part]
         others = self.exemplar_image, self.exemplars, model_path(self.counter["model"])
         refuse_overwriting(outputs, [path for path in (*paths, *box_files, *others) if path])
+        if self.save_exemplars:
+            refuse_foreign(self.save_exemplars, is_exemplar_file, self.overwrite)
+        if job.overlays and not job.overlays.root:
+            refuse_foreign(job.overlays.path, is_our_picture, self.overwrite)
 
     def _identity(self, exemplars: Exemplars) -> str:
         """Of all that decides a row."""
-        settings = self.scale, self.region, self.every, self.counter["raw"], self.counter["precision"]
+        settings = self.scale, self.region, self.every, self.channel, self.counter["raw"], self.counter["precision"]
         return short_hash(exemplars.fingerprint, sha256(model_path(self.counter["model"])), *settings)
 
-    def _resume(self, journal: Journal, job: Job, paths: list[Path]) -> set[Key]:
-        """The same file may be spelled another way this time."""
-        named, done = {absolute(path): path for path in paths}, set[Key]()
-
-        def is_complete(row: Row) -> bool:
-            path = named.get(absolute(Path(row["image"])))
-            return not (path and job.overlays) or job.overlays.path_for(path, row.get("frame")).exists()
-
-        for row in journal.start(self.overwrite, is_complete):
-            if path := named.get(absolute(Path(row["image"]))):
-                done.add((str(path), row.get("frame")))
+    def _resume(self, results: ResultFiles, job: Job, paths: list[Path]) -> set[Key]:
+        done = set[Key]()
+        for row in results.kept_rows(paths):
+            if not job.overlays or job.overlays.is_drawn(Path(row["image"]), row.get("frame")):
+                done.add((row["image"], row.get("frame")))
                 print(self._line(row))
         if done:
             log.info("Kept %d rows of an earlier run. Add --overwrite to count them again.", len(done))
         return done
 
-    def _report(self, rows: Iterator[Row], journal: Journal | None, paths: list[Path], done: int) -> int:
-        """Returns the number of failures."""
-        total, failures = None if any(map(is_video, paths)) else len(paths), 0
+    def _report(self, rows: Iterator[Row], results: ResultFiles | None, paths: list[Path], done: int) -> int:
+        """Returns the number of files with a failure."""
+        total, failed = None if any(map(is_video, paths)) else len(paths), set()
         for row in tqdm(
             rows, total=total, initial=done, unit="image", leave=False, disable=is_single_image(paths) or None
         ):
-            if "error" in row:
-                failures += 1
-                tqdm.write(f"error: {row['error']}", sys.stderr)
-                continue
-            if journal:
-                journal.add(row)
-            tqdm.write(self._line(row))
-        return failures
+            if error := row.pop("error", None):
+                failed.add(row["image"])
+                tqdm.write(f"error: {error}", sys.stderr)
+            if "count" in row:
+                if results:
+                    results.add(row)
+                tqdm.write(self._line(row))
+        return len(failed)
 
     def _line(self, row: Row) -> str:
         if self.as_json:

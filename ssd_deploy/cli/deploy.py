@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from ssd_deploy.cli.options import BackendName, Device, Model, Precision, Raw, parse_size
 from ssd_deploy.errors import InputError, require
-from ssd_deploy.files import log, refuse_overwriting
+from ssd_deploy.files import log
+from ssd_deploy.outputs import refuse_overwriting
 
 
 def calibrate(

@@ -10,8 +10,9 @@ from typer import Argument, Exit, Option
 from ssd_deploy.cli import printing
 from ssd_deploy.cli.options import BackendName, Device, Json, Model, Precision, Raw, Split, parse_size
 from ssd_deploy.errors import InputError
-from ssd_deploy.files import log, refuse_overwriting
+from ssd_deploy.files import log
 from ssd_deploy.limits import MAX_EXEMPLARS, PASS_SIZES, SIDE_MULTIPLE
+from ssd_deploy.outputs import refuse_overwriting
 
 WORST_CASES = 9
 

@@ -14,6 +14,11 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto: a GPU if o
 Precision = Annotated[Literal["auto", "fp32", "fp16", "int8"], Option(help="auto: the fastest that keeps parity.")]
 Raw = Annotated[bool, Option("--raw", help="The network's own density: trim no margins and correct nothing.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that ssd-deploy did not write.")]
+LabelSources = Annotated[
+    list[str] | None,
+    Option(metavar="FORMAT|PATH", help="Which labels to read where there are several: a format, file or folder."),
+]
 Split = Annotated[str | None, Option(help="train, val, test or all. Default: val, or test if there is no val.")]
 
 

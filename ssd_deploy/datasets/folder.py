@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from ssd_deploy.images import SUFFIXES, files_under
+from ssd_deploy.files import files_under
+from ssd_deploy.images import SUFFIXES
 
 LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names"}
 SPLIT_WORDS = {

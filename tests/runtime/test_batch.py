@@ -5,12 +5,14 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-import cv2
+import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from ssd_deploy import Counter
 from ssd_deploy.datasets import read_dataset
+from tests.runtime.videos import write_video
 from tests.support import discs, run, start, wait_until
 
 COUNTS = {"a/one.png": 3, "a/two.PNG": 7, "b/one.png": 5}
@@ -98,12 +100,41 @@ def test_file_names_stay_text_in_a_spreadsheet():
 
 
 def test_every_nth_frame_of_a_video():
-    video = cv2.VideoWriter("clip.AVI", cv2.VideoWriter.fourcc(*"MJPG"), 10, (192, 192))
-    for number in range(2, 9):
-        video.write(discs(number, number, 192)[0][..., ::-1])
-    video.release()
-    rows = count("clip.AVI", "--every", "3", "--json").rows
-    assert [(row["frame"], round(row["count"])) for row in rows] == [(0, 2), (3, 5), (6, 8)]
+    write_video("clip.AVI", "mjpeg", [discs(number, number, 192)[0] for number in range(2, 9)])
+    rows = count("clip.AVI", "--every", "3", "--json", "--csv", "out.csv").rows
+    assert [(row["frame"], row["time"], round(row["count"])) for row in rows] == [(0, 0, 2), (3, 0.12, 5), (6, 0.24, 8)]
+    assert [row["time"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == ["0.0", "0.12", "0.24"]
+
+
+def test_every_page_of_a_stack_in_the_chosen_channel():
+    stack = np.array([[discs(number, number, 192)[0][..., 0] for number in page] for page in ((9, 6), (9, 3))])
+    tifffile.imwrite("stack.tif", stack.astype("u2") * 9, imagej=True, metadata={"axes": "TCYX"})
+    boxes = json.dumps(discs(6, 6, 192)[1][:2].tolist())
+    rows = run("count", "stack.tif", "--boxes", boxes, "--channel", "2", "--json").rows
+    assert [(row["frame"], round(row["count"])) for row in rows] == [(0, 6), (1, 3)]
+
+
+def test_an_overlay_that_cannot_be_written_costs_no_row():
+    long_name = "n" * 245 + ".png"
+    Path("photos/b/one.png").rename(f"photos/b/{long_name}")
+    Path("seen/a/one.png.overlay.jpg").mkdir(parents=True)
+    Path("seen/a/two.PNG.overlay.jpg").write_text("mine")
+    outcome = count("photos", "--overlay", "seen", "--csv", "out.csv", ok=False)
+    assert outcome.err.count("overlay was not written") == 2
+    assert table() == [*EXPECTED[:2], (f"photos/b/{long_name}", 5)]
+    assert Path("seen/a/two.PNG.overlay.jpg").read_text() == "mine"
+    assert len(list(Path("seen/b").glob("nnn*.overlay.jpg"))) == 1
+
+
+@pytest.mark.parametrize("option", ["--overlay", "--save-exemplars"])
+def test_only_our_own_output_is_replaced_without_asking(option):
+    photo, words = Path("photos/a/one.png"), ("photos/b/one.png", option, "photos/a/one.png")
+    before = photo.read_bytes()
+    assert "--overwrite" in count(*words, ok=False).err
+    assert photo.read_bytes() == before
+    count(*words, "--overwrite")
+    assert photo.read_bytes() != before
+    count(*words)
 
 
 def test_a_killed_run_resumes_without_redoing_or_doubling_rows():
@@ -114,8 +145,7 @@ def test_a_killed_run_resumes_without_redoing_or_doubling_rows():
     process.kill()
     process.wait()
     kept = len(table())
-    with Path(".out.csv.journal").open("a") as journal:
-        journal.write('{"stamp": [1, 2], "row": {"ima')
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes()[:-9])
     with mock.patch.object(Counter, "count", autospec=True, side_effect=Counter.count) as counted:
         count("photos", "--csv", "out.csv")
     assert 3 <= kept < 28 and 28 - kept - 1 <= counted.call_count <= 28 - kept
