@@ -1,45 +1,22 @@
-"""A folder of labels in any format -> checked samples, one for each class in each image."""
+"""A folder of labels in any format -> a checked data set."""
 
-import zlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from unicodedata import normalize
 
-import numpy as np
-
-from ssd_deploy.datasets.folder import SPLIT_WORDS, Folder, Labels, folded, split_named
-from ssd_deploy.datasets.formats import READERS
+from ssd_deploy.datasets.conflicts import Entry, settled
+from ssd_deploy.datasets.folder import Folder, folded
+from ssd_deploy.datasets.formats import FORMATS, LabelFiles
+from ssd_deploy.datasets.reading import Labels
+from ssd_deploy.datasets.samples import EmptyPhoto, Sample, samples_of
+from ssd_deploy.datasets.splits import SPLIT_WORDS
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import PathLike, read_text
 from ssd_deploy.images import SUFFIXES, image_size
-from ssd_deploy.limits import MIN_BOX_SIDE
 
-# Public sets have dots just past the edge. Within this share of the image's size they are moved onto it.
-EDGE_SLACK = 0.05
 PROBLEMS_SHOWN = 8
-
-
-@dataclass
-class Sample:
-    image: Path
-    size: tuple[int, int]  # width, height
-    label: str
-    points: np.ndarray  # [N, 2]: every object of the class
-    boxes: np.ndarray  # [M, 4]: the objects that may serve as exemplars
-    chosen_exemplars: bool = False
-    split: str | None = None
-    name: str = ""  # unique in its data set: the file name, with more only where needed
-
-    def exemplars(self, shots: int, seed: int = 0) -> np.ndarray:
-        """The benchmark's own first boxes, or a repeatable draw that favours boxes of middling size."""
-        if self.chosen_exemplars:
-            return self.boxes[:shots]
-        areas = (self.boxes[:, 2:] - self.boxes[:, :2]).prod(1)
-        order = np.random.default_rng([seed, zlib.crc32(folded(self.image.stem).encode(errors="replace"))])
-        low, high = np.quantile(areas, [0.25, 0.75])
-        unusual = (areas < low * 0.999) | (areas > high * 1.001)
-        return self.boxes[np.argsort(order.random(len(areas)) + unusual)[:shots]]
+FORMAT_NAMES = ", ".join(form.name for form in FORMATS)
 
 
 @dataclass
@@ -47,6 +24,7 @@ class Dataset:
     root: Path
     format: str
     samples: list[Sample]
+    empty_photos: list[EmptyPhoto] = field(default_factory=list)
 
     @property
     def splits(self) -> list[str]:
@@ -57,55 +35,87 @@ class Dataset:
 
         None means `val`, or `test` where there is no `val`.
         """
-        if name == "all" or not self.splits:
-            return self.samples
-        name = name or ("test" if "test" in self.splits and "val" not in self.splits else "val")
-        name = SPLIT_WORDS.get(name.lower(), name)
-        # Beside a `val` or `test` folder, what has no split is for training.
-        unsorted = "train" if "train" not in self.splits and self.format != "FSC-147" else None
-        if samples := [sample for sample in self.samples if (sample.split or unsorted) == name]:
+        members = self._members(name)
+        if samples := [sample for sample in self.samples if sample.split in members]:
             return samples
-        raise InputError(f"the '{name}' split of {self.root} is empty. It has: {', '.join(self.splits)}.")
+        raise InputError(f"the '{self._meant(name)}' split of {self.root} is empty. It has: {', '.join(self.splits)}.")
+
+    def empty_photos_in(self, name: str | None) -> list[EmptyPhoto]:
+        """Those that go with `split(name)`."""
+        members = self._members(name)
+        return [photo for photo in self.empty_photos if photo.split in members]
+
+    def _meant(self, name: str | None) -> str:
+        name = name or ("test" if "test" in self.splits and "val" not in self.splits else "val")
+        return SPLIT_WORDS.get(name.lower(), name)
+
+    def _members(self, name: str | None) -> set[str | None]:
+        """The values of `split` that a name stands for."""
+        if name == "all" or not self.splits:
+            return {None, *SPLIT_WORDS.values()}
+        meant = self._meant(name)
+        # Beside a `val` or `test` folder, what has no split is for training.
+        takes_unsorted = meant == "train" and "train" not in self.splits and self.format != "FSC-147"
+        return {meant, None} if takes_unsorted else {meant}
 
 
-def read_dataset(root: PathLike) -> Dataset:
-    root = Path(root)
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Name the folder that holds the images and their labels.")
-    folder = Folder(root)
-    for form, reader in READERS.items():
-        if found := list(reader(folder)):
-            return Dataset(root, form, _samples(folder, found))
-    raise InputError(f"{root} holds no labels in a known format: {', '.join(READERS)}.")
+def read_dataset(root: PathLike, labels: Sequence[str] = ()) -> Dataset:
+    """`labels` chooses among the label files: each is a format's name, a file or a folder."""
+    return read_datasets([root], labels)[0]
 
 
-def _samples(folder: Folder, found: list[Labels]) -> list[Sample]:
+def read_datasets(roots: Sequence[PathLike], labels: Sequence[str] = ()) -> list[Dataset]:
+    """Each of `labels` applies to the folders in which it fits a label file, and must fit in one."""
+    for root in roots:
+        if not Path(root).is_dir():
+            raise InputError(f"{root} is not a folder. Name the folder that holds the images and their labels.")
+    folders = [Folder(Path(root)) for root in roots]
+    files = [LabelFiles(folder, labels) for folder in folders]
+    if unused := set(labels).difference(*(some.used_choices for some in files)):
+        raise InputError(f"--labels {min(unused)} fits no label file. Give a file, a folder or one of {FORMAT_NAMES}.")
+    return list(map(_dataset, folders, files))
+
+
+def _dataset(folder: Folder, files: LabelFiles) -> Dataset:
+    if not files.by_format:
+        raise InputError(f"{folder.root} holds no labels in a known format: {FORMAT_NAMES}.")
+    entries = settled(list(_entries(folder, files)), files, folder.root)
+    if not any(entry.samples for entry in entries):
+        raise InputError(f"{folder.root} has label files, but no labelled objects.")
+    formats = dict.fromkeys(entry.format.name for entry in entries if entry.samples)
+    dataset = Dataset(folder.root, " and ".join(formats), [])
+    images_named = Counter(image.name for image in {entry.image for entry in entries})
+    classes_in = Counter((entry.image, entry.split) for entry in entries for _ in entry.samples)
+    for entry in entries:
+        image = entry.image
+        name = image.name if images_named[image.name] == 1 else image.relative_to(folder.root).as_posix()
+        for sample in entry.samples:
+            sample.split = entry.split
+            sample.name = name + (f" [{sample.label}]" if classes_in[image, entry.split] > 1 else "")
+        dataset.samples += entry.samples
+        if not entry.samples:
+            dataset.empty_photos.append(EmptyPhoto(image, entry.size, entry.split, name))
+    return dataset
+
+
+def _entries(folder: Folder, files: LabelFiles) -> Iterator[Entry]:
+    """Raises at the end, with every fault that was found."""
     listed = _listed_splits(folder)
     spellings: dict[str, str] = {}
-    samples: dict[tuple[Path, str, str | None], Sample] = {}
     problems = []
-    for labels in found:
-        try:
-            image = _image_of(folder, labels)
-            split = labels.split or split_named(folder.parts(image)[:-1]) or listed.get(folded(image.stem))
-            for sample in _by_class(labels, image, spellings):
-                sample.split = split
-                # A later file repeats a sample when a folder holds a full export beside its parts.
-                samples.setdefault((image, sample.label, split), sample)
-        except InputError as error:
-            problems.append(str(error))
+    for form, paths in files.by_format.items():
+        for labels in form.read(folder, paths):
+            try:
+                image = _image_of(folder, labels)
+                size = image_size(image)
+                split = labels.split or folder.splits.of(folder.parts(image)[:-1]) or listed.get(folded(image.stem))
+                yield Entry(form, labels, image, size, split, samples_of(labels, image, size, spellings))
+            except InputError as error:
+                problems.append(str(error))
     if problems:
         more = [f"and {len(problems) - PROBLEMS_SHOWN} more."] if len(problems) > PROBLEMS_SHOWN else []
-        raise InputError("\n  ".join([f"{folder.root} cannot be used:", *problems[:PROBLEMS_SHOWN], *more]))
-    if not samples:
-        raise InputError(f"{folder.root} has label files, but no labelled objects.")
-
-    images_named = Counter(name for name, _ in {(image.name, image) for image, _, _ in samples})
-    classes_in = Counter((image, split) for image, _, split in samples)
-    for (image, label, split), sample in samples.items():
-        sample.name = image.name if images_named[image.name] == 1 else image.relative_to(folder.root).as_posix()
-        sample.name += f" [{label}]" if classes_in[image, split] > 1 else ""
-    return list(samples.values())
+        hint = ["It has labels in several formats; --labels chooses."] if len(files.by_format) > 1 else []
+        raise InputError("\n  ".join([f"{folder.root} cannot be used:", *problems[:PROBLEMS_SHOWN], *more, *hint]))
 
 
 def _listed_splits(folder: Folder) -> dict[str, str]:
@@ -127,43 +137,3 @@ def _image_of(folder: Folder, labels: Labels) -> Path:
     if len(candidates) > 1:
         raise InputError(f"{labels.source.name} labels {labels.image}: is that {candidates[0]} or {candidates[1]}?")
     return candidates[0]
-
-
-def _by_class(labels: Labels, image: Path, spellings: dict[str, str]) -> list[Sample]:
-    width, height = image_size(image)
-    size = np.array([width, height], float)
-    where = f"{image.name} ({width}x{height}) in {labels.source.name}"
-    if labels.size and min(labels.size) > 0 and np.abs(size - labels.size).max() > 1:
-        raise InputError(
-            f"{where} was labelled at {labels.size[0]:g}x{labels.size[1]:g}: it was resized or turned since."
-        )
-
-    def gathered(shapes: dict[str, list], label: str, corners: int) -> np.ndarray:
-        rows = [row for name, some in shapes.items() if folded(name) == folded(label) for row in some]
-        return np.array(rows, float).reshape(-1, corners, 2) * (size if labels.normalised else 1)
-
-    samples = []
-    for label in dict.fromkeys(
-        spellings.setdefault(folded(name), normalize("NFC", name)) for name in (*labels.boxes, *labels.points)
-    ):
-        boxes, points = np.sort(gathered(labels.boxes, label, 2), axis=1), gathered(labels.points, label, 1)
-        for shape in (boxes, points):
-            inside = ((shape[:, -1] >= -EDGE_SLACK * size) & (shape[:, 0] <= (1 + EDGE_SLACK) * size)).all(1)
-            if not inside.all():
-                typed = ",".join(f"{value:g}" for value in shape[~inside][0].ravel())
-                raise InputError(f"{where} has a '{label}' outside the image, at {typed}.")
-        boxes, dots = boxes.clip(0, size), points[:, 0].clip(0, size)
-        if not len(boxes) and not len(dots):
-            continue
-        if not labels.chosen_exemplars:
-            # A box with a dot in it only shows that object's extent. One without is an object itself.
-            dotted = np.any(np.all((dots >= boxes[:, None, 0]) & (dots <= boxes[:, None, 1]), axis=2), axis=1)
-            dots = np.concatenate([dots, boxes[~dotted].mean(1)])
-        usable = boxes[(boxes[:, 1] - boxes[:, 0]).min(1) >= MIN_BOX_SIDE].reshape(-1, 4)
-        if not len(usable):
-            raise InputError(
-                f"{where} has no box for '{label}'. Points need at least one box of their class on the image, "
-                f"{MIN_BOX_SIDE} pixels or more on a side, to serve as the exemplar."
-            )
-        samples.append(Sample(image, (width, height), label, dots, usable, labels.chosen_exemplars))
-    return samples

@@ -1,39 +1,16 @@
-"""The files of a data set, looked up by name in any letter case, and the splits that their paths imply."""
+"""The files of a data set, looked up by name in any letter case."""
 
-import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from ssd_deploy.datasets.reading import Labels
+from ssd_deploy.datasets.splits import SplitNames
 from ssd_deploy.files import files_under
 from ssd_deploy.images import SUFFIXES
 
 LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names"}
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-
-
-@dataclass
-class Labels:
-    """What a label file says of one image. Classes map to lists of x1, y1, x2, y2 or of x, y."""
-
-    image: str  # as the label file spells it
-    source: Path
-    boxes: defaultdict[str, list] = field(default_factory=lambda: defaultdict(list))
-    points: defaultdict[str, list] = field(default_factory=lambda: defaultdict(list))
-    size: tuple[float, float] | None = None  # the width and height that the labels assume, if stated
-    normalised: bool = False  # coordinates are fractions of the image
-    chosen_exemplars: bool = False  # the boxes are the benchmark's exemplars, in its order
-    split: str | None = None
 
 
 def folded(text: str) -> str:
@@ -41,14 +18,14 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def split_named(parts: Iterable[str]) -> str | None:
-    """The split that a folder or file name such as `valid` or `instances_train2017` stands for."""
-    words = [word for part in parts for word in re.findall("[a-z]+", part.lower())]
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
-
-
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
     return [*map(str.__eq__, first, second), False].index(False)
+
+
+def _has_all(path: Path, markers: Sequence[bytes]) -> bool:
+    # Without its zero bytes UTF-16 matches too, and then gets the message that asks for UTF-8.
+    content = path.read_bytes().replace(b"\0", b"").lower()
+    return all(marker in content for marker in markers)
 
 
 class Folder:
@@ -58,6 +35,13 @@ class Folder:
         self._images: defaultdict[str, list[Path]] = defaultdict(list)
         for path in self.with_suffix(*SUFFIXES):
             self._images[folded(path.stem)].append(path)
+        folders = {part for path in self.files for part in self.parts(path)[:-1]}
+        lists = {path.name for path in self.with_suffix(".json", ".xml") if not self.has_image(path.stem)}
+        self.splits = SplitNames(folders | lists)
+
+    def containing(self, suffix: str, *markers: bytes) -> list[Path]:
+        """The files with all of these in their text. That tells a damaged label file from one of another kind."""
+        return [path for path in self.with_suffix(suffix) if _has_all(path, markers)]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.suffix.lower() in suffixes]
@@ -76,7 +60,7 @@ class Folder:
         wanted = PurePosixPath(folded(labels.image.strip()).replace("\\", "/"))
         stem = wanted.stem if wanted.suffix in SUFFIXES else wanted.name
         home = self.parts(labels.source)
-        split = labels.split or split_named(home)
+        split = labels.split or self.splits.of(home)
 
         def fit(path: Path) -> tuple[int, ...]:
             parts = self.parts(path)
@@ -85,9 +69,10 @@ class Folder:
                 _shared_start(parts[-2::-1], wanted.parts[-2::-1]),
                 _shared_start(parts[:-1], home[:-1]),
                 len(set(parts[:-1]) & set(home[:-1])),
-                split_named(parts[:-1]) == split,
+                self.splits.of(parts[:-1]) == split,
                 "images" in "/".join(parts[:-1]),  # not the mask of the same name
             )
 
         fits = {path: fit(path) for path in self._images.get(stem, [])}
-        return [path for path, score in fits.items() if score == max(fits.values())]
+        best = max(fits.values(), default=None)
+        return [path for path, score in fits.items() if score == best]
