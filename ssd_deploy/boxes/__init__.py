@@ -2,6 +2,6 @@
 
 from ssd_deploy.boxes.forms import parse_box_text, parse_boxes
 from ssd_deploy.boxes.geometry import fit_boxes, parse_region
-from ssd_deploy.boxes.rows import ORDER, UNNAMED, Classes
+from ssd_deploy.boxes.rows import ORDER, UNNAMED, Classes, tidy_name
 
-__all__ = ["ORDER", "UNNAMED", "Classes", "fit_boxes", "parse_box_text", "parse_boxes", "parse_region"]
+__all__ = ["ORDER", "UNNAMED", "Classes", "fit_boxes", "parse_box_text", "parse_boxes", "parse_region", "tidy_name"]

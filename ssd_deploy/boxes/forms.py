@@ -191,7 +191,8 @@ def _parse_file(path: Path, name: str) -> Classes:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_TEXT_BYTES >> 20} MB for a file of boxes.")
     text = read_text(path)
+    is_json = text.lstrip().startswith("[") or any(line.lstrip().startswith("{") for line in text.splitlines())
     try:
-        return _parse_text(text, name) if text.lstrip().startswith(("[", "{")) else parse_table(text, name)
+        return _parse_text(text, name) if is_json else parse_table(text, name)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -1,6 +1,7 @@
 """The steps that every form of boxes ends in: text to numbers, and numbers to rows of x1, y1, x2, y2."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -65,8 +66,13 @@ def box_columns(titles: Collection[str]) -> tuple[str, ...] | None:
     return next((columns for columns in CORNER_COLUMNS + SIZE_COLUMNS if set(columns) <= set(titles)), None)
 
 
+def tidy_name(name: str) -> str:
+    """Names that look alike are one: macOS stores accents decomposed, and pasted text has no-break spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def class_named_in(record: Mapping[str, Any], default: str) -> str:
-    return next((str(record[key]).strip() for key in NAME_COLUMNS if key in record), "") or default
+    return next((tidy_name(str(record[key])) for key in NAME_COLUMNS if key in record), "") or default
 
 
 def from_record(record: Mapping[str, Any], columns: tuple[str, ...], name: str) -> Classes:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from ssd_deploy.boxes.rows import (
     ORDER,
     Classes,
@@ -20,6 +22,7 @@ from ssd_deploy.errors import InputError
 
 DELIMITERS = "\t;,|"  # in order of preference: beside a tab or semicolon, a comma may be a decimal mark
 DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
+THOUSANDS_COMMA = re.compile(r"[1-9]\d?,\d{3}")
 COORDINATE_TITLE = re.compile(r"[xy].{0,6}$|.{0,6}[xy]\d?$|[wh]$|width|height|row|col")
 
 
@@ -42,7 +45,8 @@ def parse_table(text: str, name: str) -> Classes:
             if columns := box_columns(titles):
                 header = Header(titles, columns, delimiter)
             elif header:
-                parts.append(_row_under(header, cells, name))
+                row = _row_under(header, cells, name)
+                parts += [] if _is_total(row, parts) else [row]
             elif all(map(is_number, words)):
                 parts.append(from_numbers(words, name))
             elif parts or _is_mistyped_box(words) or _is_unknown_header(titles):
@@ -68,6 +72,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
     # In "1,2,30,40; 5,6,70,80" the commas separate; in "1,5; 2; 30; 40" they cannot.
     has_decimal_commas = delimiter in "\t;" and all(cell.count(",") <= 1 for cell in cells)
+    with_commas = [cell for cell in cells if DECIMAL_COMMA.match(cell)]
+    if delimiter == "\t" and with_commas and all(map(THOUSANDS_COMMA.fullmatch, with_commas)):
+        raise InputError(f"the comma in {with_commas[0]} may mark thousands or decimals. Write it without one.")
     return [DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells] if has_decimal_commas else cells
 
 
@@ -78,6 +85,14 @@ def _row_under(header: Header, cells: list[str], name: str) -> Classes:
     if any(cells[len(header.titles) :]):
         raise InputError("it has more cells than the header.")
     return from_record(record, header.columns, name)
+
+
+def _is_total(row: Classes, above: list[Classes]) -> bool:
+    """A spreadsheet's row of sums."""
+    ((name, box),) = row.items()
+    if plain_title(name) not in ("total", "totals", "sum") or len(above) < 2:
+        return False
+    return np.allclose(box, np.concatenate(list(merged(above).values())).sum(0), atol=1)
 
 
 def _is_mistyped_box(words: list[str]) -> bool:

@@ -39,7 +39,9 @@ def _labelled_images(document: dict[str, Any], path: Path, split: str | None) ->
     images = {}
     for image in document["images"]:
         size = float(image.get("width") or 0), float(image.get("height") or 0)
-        images[str(image["id"])] = Labels(image["file_name"], path, size=size, split=split, model_labelled=by_model)
+        images[str(image["id"])] = Labels(
+            str(image["file_name"]), path, size=size, split=split, model_labelled=by_model
+        )
     annotations = document.get("annotations") or []
     has_single_objects = not all(map(_is_flagged_crowd, annotations))
     for entry in annotations:

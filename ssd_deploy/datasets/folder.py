@@ -1,10 +1,10 @@
 """The files of a data set, looked up by name in any letter case."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from ssd_deploy.boxes import tidy_name
 from ssd_deploy.datasets.reading import Labels
 from ssd_deploy.datasets.splits import SplitNames
 from ssd_deploy.files import files_under
@@ -14,8 +14,8 @@ LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names"}
 
 
 def folded(text: str) -> str:
-    """macOS stores accents decomposed, and Windows ignores case."""
-    return unicodedata.normalize("NFC", text).casefold()
+    """Windows ignores case."""
+    return tidy_name(text).casefold()
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:

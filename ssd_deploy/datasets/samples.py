@@ -3,10 +3,10 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 
+from ssd_deploy.boxes import tidy_name
 from ssd_deploy.datasets.folder import folded
 from ssd_deploy.datasets.reading import Labels
 from ssd_deploy.errors import InputError
@@ -64,11 +64,12 @@ def samples_of(labels: Labels, image: Path, image_size: tuple[int, int], spellin
 
     samples = []
     for label in dict.fromkeys(
-        spellings.setdefault(folded(name), normalize("NFC", name)) for name in (*labels.boxes, *labels.points)
+        spellings.setdefault(folded(name), tidy_name(name)) for name in (*labels.boxes, *labels.points)
     ):
         boxes, points = np.sort(gathered(labels.boxes, label, 2), axis=1), gathered(labels.points, label, 1)
         for shape in (boxes, points):
             inside = ((shape[:, -1] >= -EDGE_SLACK * size) & (shape[:, 0] <= (1 + EDGE_SLACK) * size)).all(1)
+            inside &= np.isfinite(shape).all((1, 2))
             if not inside.all():
                 typed = ",".join(f"{value:g}" for value in shape[~inside][0].ravel())
                 raise InputError(f"{where} has a '{label}' outside the image, at {typed}.")

@@ -82,7 +82,8 @@ def _cvat_box(shape: Element, image: str) -> list[float]:
     if shape.tag == "polygon":
         return hull(_corners(shape))
     if shape.tag == "ellipse":
-        return around_ellipse(*values("cx", "cy", "rx", "ry"), degrees)
+        x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
+        return around_ellipse(x, y, radius_x, radius_y, degrees)
     if shape.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
         return [left, top, left + width, top + height]

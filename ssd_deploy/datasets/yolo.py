@@ -1,7 +1,7 @@
 """YOLO text files. A row is a class and then a box or a polygon, perhaps with keypoints, a score and a track."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 BOX_VALUES = 4
 MOST_EXTRAS = 2  # a score and a track's number
 
-Values = Sequence[float]  # a row without its class
+Values = list[float]  # a row without its class
 
 
 def yolo_files(folder: Folder) -> list[Path]:

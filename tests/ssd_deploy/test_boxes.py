@@ -47,6 +47,7 @@ def test_typed_forms(typed):
         'sep=,\n"1","2","30","40"\n"5.5","6","70","80"',
         "Boxes on my photo\n# drawn by eye\n1\t2\t30\t40\n5.5\t6\t70\t80\n",
         "y1,x1,y2,x2\n2,1,40,30\n6,5.5,80,70\n",
+        "class,x1,y1,x2,y2\nobject\xa0,1,2,30,40\nobject,5.5,6,70,80\nTotal,6.5,8,100,120\n",
         ",x_min,y_min,x_max,y_max\n0,1,2,30,40\n1,5.5,6,70,80\n",
         "x,y,width (px),height (px)\n1,2,29,38\n5.5,6,64.5,74\n",
         "\ufeff" + json.dumps(TWO, indent=2),
@@ -117,6 +118,8 @@ def test_bad_boxes_name_the_cause(typed, cause):
     [
         (b"cx,cy,w,h\n1,2,30,40", "line 1"),
         (b"x1,y1,x2,y2\n1,5,2,30,40", "more cells"),
+        (b"1,100\t2\t1,200\t40", "thousands or decimals"),
+        (b'// mine\n{"red": [1, 2, 30, 40]}', "not valid JSON"),
         (b"1,2,30,40\n1,2,3O,40", "line 2"),
         (b"1,2,3O,40\n1,2,30,40", "line 1"),
         (b"0 0.5 0.5 0.1 0.1\n" * 4, "5 numbers"),

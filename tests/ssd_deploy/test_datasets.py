@@ -183,6 +183,8 @@ def test_classes_are_separate_samples_and_equal_names_stay_apart(tmp_path):
         ({f"{IMAGE}.json": labelme(("line", [[1, 2], [3, 4]]))}, "it has a line"),
         ({"a.json": studio(submission([{"rle": [1], "brushlabels": ["a"]}]))}, "brush"),
         ({"a.json": studio(submission(STUDIO_BOXES), submission(STUDIO_BOXES[:1]))}, "both in a.json"),
+        ({"a.json": coco(name=None)}, "None, which is missing"),
+        ({f"{IMAGE}.txt": "0 .5 .5 inf .1"}, "outside the image"),
         ({}, "no labels in a known format"),
     ],
 )
