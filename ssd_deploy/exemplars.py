@@ -54,9 +54,11 @@ class Exemplars:
         return {name: np.array([patch.box for patch in patches]) for name, patches in self.patches.items()}
 
     @classmethod
-    def from_image(cls, image: ImageLike, boxes: Any) -> "Exemplars":
+    def from_image(
+        cls, image: ImageLike, boxes: Any, channel: int | None = None, frame: int | None = None
+    ) -> "Exemplars":
         classes = parse_boxes(boxes)
-        pixels = load_image(image)
+        pixels = load_image(image, channel, frame)
         height, width = pixels.shape[:2]
         fitted = fit_boxes(classes, width, height)
         return cls((width, height), {name: [_patch(pixels, box) for box in rows] for name, rows in fitted.items()})

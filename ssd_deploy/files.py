@@ -1,11 +1,12 @@
 """Files that are whole or absent, the cache folder, and the bundled assets."""
 
+import errno
 import hashlib
 import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -46,18 +47,57 @@ def cache_dir() -> Path:
     return Path(os.environ.get("SSD_DEPLOY_CACHE") or platformdirs.user_cache_dir("ssd-deploy"))
 
 
-def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """The cache file `name`. If it is missing, one process calls `make(scratch)` while the others wait."""
-    path = cache_dir() / name
-    if not path.exists():
-        from filelock import FileLock
+@contextmanager
+def cache_lock(path: Path) -> Iterator[None]:
+    """Held while `path` in the cache is made. A fault of the cache folder says how to choose another."""
+    from filelock import FileLock
 
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
-            if not path.exists():
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(f"{path}.lock"))
+        except OSError as error:
+            raise _unusable_cache(error) from error
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.ENOSPC or str(error.filename).startswith(str(path.parent)):
+                raise _unusable_cache(error) from error
+            raise
+
+
+def _unusable_cache(error: OSError) -> InputError:
+    return InputError(
+        f"the cache folder {cache_dir()} cannot be used ({error.strerror}). "
+        "Set SSD_DEPLOY_CACHE to a folder that you can write to."
+    )
+
+
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """The cache file `name`. If it is missing or damaged, one process calls `make(scratch)` while the others wait."""
+    path = cache_dir() / name
+    seal = path.with_name(f"{path.name}.seal")
+    if not _is_intact(path, seal):
+        with cache_lock(path):
+            if not _is_intact(path, seal):
                 with atomic(path) as scratch:
                     make(scratch)
+                write_atomically(seal, f"{_stamp(path)} {sha256(path)}")
     return path
+
+
+def _is_intact(path: Path, seal: Path) -> bool:
+    """Hashing would slow every start, so it is left for a file that was touched or copied."""
+    try:
+        stamp, digest = seal.read_text("ascii").split()
+        return stamp == _stamp(path) or digest == sha256(path)
+    except (OSError, ValueError):
+        return False
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def sha256(path: Path) -> str:

@@ -32,14 +32,15 @@ def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 def refuse_foreign(path: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> None:
-    if overwrite or not has_content(path):
-        return
-    try:
-        ours = is_ours(path)
-    except Exception:  # whatever a library raises on a file of another kind
-        ours = False
-    if not ours:
+    if not overwrite and has_content(path) and not is_recognised(path, is_ours):
         raise InputError(f"{path} exists, and is not an earlier output of this kind. {ADVICE}")
+
+
+def is_recognised(path: Path, is_ours: Callable[[Path], bool]) -> bool:
+    try:
+        return is_ours(path)
+    except Exception:  # whatever a library raises on a file of another kind
+        return False
 
 
 def has_content(path: Path) -> bool:

@@ -14,7 +14,7 @@ import torch.distributed as distributed
 
 from ssd_deploy.checkpoint import Checkpoint, model_path
 from ssd_deploy.config import PRESETS, Config
-from ssd_deploy.datasets import Sample, read_dataset
+from ssd_deploy.datasets import Sample, read_datasets
 from ssd_deploy.datasets.folder import folded
 from ssd_deploy.errors import InputError, require
 from ssd_deploy.files import log
@@ -43,6 +43,7 @@ class Run:
     recipe: dict[str, Any] = field(default_factory=dict)  # fields of `Recipe` that differ from the preset's
     ablations: dict[str, Any] = field(default_factory=dict)  # fields of `Config`
     val: Sequence[Path] = ()
+    labels: Sequence[str] = ()  # which label files to read, where a folder has several
     exclude: Sequence[str] = ()
     cutouts: Sequence[Path] = ()
     backgrounds: Sequence[Path] = ()
@@ -128,7 +129,8 @@ def _read(run: Run) -> tuple[list[list[Sample]], list[Sample]]:
     """Each data set's training samples, and all validation samples. Every fault is named here, before any step."""
     excluded = {folded(name) for name in run.exclude}
     sets, validation, labels = [], [], set()
-    for dataset in map(read_dataset, run.data):
+    datasets = read_datasets([*run.data, *run.val], run.labels)
+    for dataset in datasets[: len(run.data)]:
         labels |= {folded(sample.label) for sample in dataset.samples}
         if samples := [sample for sample in dataset.split("train") if folded(sample.label) not in excluded]:
             sets.append(samples)
@@ -140,7 +142,7 @@ def _read(run: Run) -> tuple[list[list[Sample]], list[Sample]]:
         )
     if run.data and not sets:
         raise InputError("--exclude leaves nothing to train on.")
-    validation += [sample for path in run.val for sample in read_dataset(path).split("val")]
+    validation += [sample for dataset in datasets[len(run.data) :] for sample in dataset.split("val")]
     # A truncated file has a sound header, and would otherwise stop the run hours in.
     with ThreadPoolExecutor(usable_cores()) as pool:
         list(pool.map(lambda path: load_image(path).shape, {s.image for some in (*sets, validation) for s in some}))

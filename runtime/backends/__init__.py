@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import ssd_deploy.checkpoint
+import ssd_deploy.config
 import ssd_deploy.export
+import ssd_deploy.resnet
 from ssd_deploy.checkpoint import Checkpoint, model_path
 from ssd_deploy.errors import BackendError, InputError, require
-from ssd_deploy.files import PathLike, atomic, cache_dir, cached, log, sha256, short_hash
+from ssd_deploy.files import PathLike, atomic, cache_dir, cache_lock, cached, log, sha256, short_hash
+from ssd_deploy.outputs import is_engine_of, is_recognised
 from ssd_deploy.runtime.backends import engine_file
 from ssd_deploy.runtime.backends.base import Backend
 from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
@@ -113,12 +117,11 @@ def _open_tensorrt(path: Path, device: str, precision: str, threads: int | None)
 
     if model_kind(path) == "engine":
         return TensorRTBackend(path)
-    from filelock import FileLock
-
     precision = "fp16" if precision == "auto" else precision
     engine = cached_engine_path(path, precision)
-    engine.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{engine}.lock"):
+    with cache_lock(engine):
+        if not is_recognised(engine, is_engine_of(engine_file.Sidecar.path_for(engine))):
+            engine.unlink(missing_ok=True)
         # A build takes a minute or more, so one that failed is not tried again on every count.
         failure = engine.with_suffix(".failed")
         if not engine.exists() and not failure.exists():
@@ -170,5 +173,6 @@ def build_checked_engine(model: Path, engine: Path, precision: str, max_size: tu
 
 def _cache_key(model: Path, precision: str) -> str:
     """Changes with the weights, and with any code that writes the graph."""
-    sources = sorted(Path(ssd_deploy.export.__file__).parent.glob("*.py"))
+    sources = sorted(Path(ssd_deploy.export.__file__).parent.rglob("*.py"))
+    sources += [Path(module.__file__ or "") for module in (ssd_deploy.checkpoint, ssd_deploy.config, ssd_deploy.resnet)]
     return f"{precision}-{short_hash(sha256(model), *map(sha256, sources))}"

@@ -60,12 +60,15 @@ class Counter:
         exemplars: Exemplars | None = None,
         scale: float | None = None,
         region: Any = None,
+        channel: int | None = None,
+        frame: int | None = None,
     ) -> Result:
         """Count by `boxes` drawn on this image, or by `exemplars` from another.
 
         `image` is a path, an RGB array or a PIL image. `boxes` are rows of x1, y1, x2, y2 in pixels, or a mapping of
         class names to such rows. `scale` is how many times as large the objects are here as in the exemplars' photo; it
-        is searched for if not given. `region` is a box or polygon to which the count is limited.
+        is searched for if not given. `region` is a box or polygon to which the count is limited. `channel`, from 1,
+        counts in one channel alone, and `frame`, from 0, chooses a page of a stack.
         """
         if isinstance(boxes, Exemplars):
             boxes, exemplars = exemplars, boxes
@@ -77,7 +80,7 @@ class Counter:
             )
         classes = {} if exemplars else parse_boxes(boxes)
         polygon = None if region is None else parse_region(region)
-        pixels = load_image(image)
+        pixels = load_image(image, channel, frame)
         height, width = pixels.shape[:2]
         if polygon is not None and ((polygon.max(0) <= 0) | (polygon.min(0) >= (width, height))).any():
             raise InputError(f"the region lies outside the image, which is {width}x{height}.")

@@ -27,6 +27,8 @@ from ssd_deploy.version import __version__
 T = TypeVar("T")
 PREVIEW_SIZE = (4096, 4096)
 BOXES = "Boxes on this image as x1,y1,x2,y2, apart by spaces or semicolons, or as JSON. NAME= starts a class."
+Channel = Annotated[int | None, Form(description="One channel of the image alone, from 1.")]
+Frame = Annotated[int | None, Form(description="The page of a stack, from 0.")]
 Photo = Annotated[UploadFile, File(description="The photo.")]
 
 
@@ -89,28 +91,35 @@ def create_app(
         exemplars: Annotated[UploadFile | None, File(description="An exemplar file, in place of boxes.")] = None,
         scale: Annotated[float | None, Form(description="The objects' size over their size in the exemplars.")] = None,
         region: Annotated[str | None, Form(description="A box or polygon to count in.")] = None,
+        channel: Channel = None,
+        frame: Frame = None,
     ) -> dict[str, Any]:
         """Count objects in one photo."""
 
         def work() -> dict[str, Any]:
             classes = None if boxes is None else parse_box_text(boxes)
             saved = read_exemplars(exemplars.file.read()) if exemplars else None
-            return counter.count(image.file.read(), classes, exemplars=saved, scale=scale, region=region).to_dict()
+            pixels = load_image(image.file.read(), channel, frame)
+            return counter.count(pixels, classes, exemplars=saved, scale=scale, region=region).to_dict()
 
         return {"image": image.filename or "", **await in_turn(work)}
 
     @app.post("/exemplars", responses=REFUSALS)
-    async def make_exemplars(image: Photo, boxes: Annotated[str, Form(description=BOXES)]) -> Response:
+    async def make_exemplars(
+        image: Photo, boxes: Annotated[str, Form(description=BOXES)], channel: Channel = None, frame: Frame = None
+    ) -> Response:
         """Make an exemplar file, for `/count` and for `ssd-deploy count --exemplars`."""
-        content = await in_turn(lambda: Exemplars.from_image(image.file.read(), parse_box_text(boxes)).to_bytes())
+        content = await in_turn(
+            lambda: Exemplars.from_image(image.file.read(), parse_box_text(boxes), channel, frame).to_bytes()
+        )
         return Response(content, media_type="application/json")
 
     @app.post("/preview", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}, **REFUSALS})
-    async def preview(image: Photo) -> Response:
+    async def preview(image: Photo, channel: Channel = None, frame: Frame = None) -> Response:
         """The photo as it is counted, as a JPEG that any browser shows. X-Width and X-Height give its full size."""
 
         def work() -> Response:
-            pixels, jpeg = load_image(image.file.read()), io.BytesIO()
+            pixels, jpeg = load_image(image.file.read(), channel, frame), io.BytesIO()
             within(pixels, PREVIEW_SIZE)[0].save(jpeg, "JPEG", quality=90)
             size = {"X-Width": str(pixels.shape[1]), "X-Height": str(pixels.shape[0])}
             return Response(jpeg.getvalue(), media_type="image/jpeg", headers=size)

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from ssd_deploy.cli.options import BackendName, Device, Model, Precision, Raw, parse_size
+from ssd_deploy.cli.options import BackendName, Device, LabelSources, Model, Overwrite, Precision, Raw, parse_size
 from ssd_deploy.errors import InputError, require
-from ssd_deploy.files import log
-from ssd_deploy.outputs import refuse_overwriting
+from ssd_deploy.files import cache_dir, log
+from ssd_deploy.outputs import is_checkpoint, is_engine_of, is_our_graph, is_sidecar, refuse_foreign, refuse_overwriting
 
 
 def calibrate(
@@ -18,14 +18,17 @@ def calibrate(
     halve: Annotated[
         bool, Option("--halve", help="Round the weights to float16, for a file of half the size.")
     ] = False,
+    labels: LabelSources = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Measure a checkpoint's INT8 ranges, so that it counts faster on a CPU."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
-    from ssd_deploy.datasets import read_dataset
+    from ssd_deploy.datasets import read_datasets
     from ssd_deploy.training.calibration import calibrate_and_check, spread_over
 
     refuse_overwriting([out], [source := model_path(checkpoint)])
-    samples = spread_over([read_dataset(folder).split("train") for folder in data])
+    refuse_foreign(out, is_checkpoint, overwrite)
+    samples = spread_over([dataset.split("train") for dataset in read_datasets(data, labels or ())])
     loaded = Checkpoint.load(source)
     if halve:
         loaded.weights = {name: value.astype("float16").astype("float32") for name, value in loaded.weights.items()}
@@ -40,6 +43,7 @@ def export(
     precision: Annotated[
         Literal["fp32", "fp16", "int8"], Option(help="An fp32 file also makes fp16 engines.")
     ] = "fp32",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the fused network as one ONNX file, and check it against PyTorch."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
@@ -51,6 +55,7 @@ def export(
     refuse_overwriting([out], [source])
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out} must end in .onnx.")
+    refuse_foreign(out, is_our_graph, overwrite)
     export_onnx(Checkpoint.load(source), out, precision)
     print(out)
 
@@ -62,12 +67,13 @@ def build_engine(
     max_size: Annotated[
         str | None, Option(metavar="HxW", help="The largest pass, for cards with little memory.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Build a TensorRT engine with dynamic shapes."""
     from ssd_deploy.checkpoint import model_path
     from ssd_deploy.files import DEFAULT_MODEL
     from ssd_deploy.runtime.backends import build_checked_engine, cached_engine_path
-    from ssd_deploy.runtime.backends.engine_file import SUFFIXES
+    from ssd_deploy.runtime.backends.engine_file import SUFFIXES, Sidecar
     from ssd_deploy.runtime.backends.gpu import find_gpu
 
     source = model_path(model)
@@ -75,6 +81,9 @@ def build_engine(
     refuse_overwriting([out], [source])
     if out.suffix.lower() not in SUFFIXES:
         raise InputError(f"{out} must end in one of {', '.join(SUFFIXES)}.")
+    may_replace = overwrite or out.parent == cache_dir()
+    refuse_foreign(out, is_engine_of(Sidecar.path_for(out)), may_replace)
+    refuse_foreign(Sidecar.path_for(out), is_sidecar, may_replace)
     build_checked_engine(source, out, precision, parse_size(max_size) if max_size else None)
     if not find_gpu():
         log.info("With no GPU here, the engine has not run. Check it on one: ssd-deploy benchmark --model ENGINE")

@@ -8,11 +8,22 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from ssd_deploy.cli import printing
-from ssd_deploy.cli.options import BackendName, Device, Json, Model, Precision, Raw, Split, parse_size
+from ssd_deploy.cli.options import (
+    BackendName,
+    Device,
+    Json,
+    LabelSources,
+    Model,
+    Overwrite,
+    Precision,
+    Raw,
+    Split,
+    parse_size,
+)
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import log
 from ssd_deploy.limits import MAX_EXEMPLARS, PASS_SIZES, SIDE_MULTIPLE
-from ssd_deploy.outputs import refuse_overwriting
+from ssd_deploy.outputs import is_our_picture, refuse_foreign, refuse_overwriting
 
 WORST_CASES = 9
 
@@ -20,6 +31,7 @@ WORST_CASES = 9
 def evaluate(
     data: Annotated[Path, Argument(help="A folder of labelled photos, in any known format.")],
     split: Split = None,
+    labels: LabelSources = None,
     shots: Annotated[
         int | None, Option(min=1, max=MAX_EXEMPLARS, help="Exemplars. Default: 3, or 12 if shared.")
     ] = None,
@@ -33,6 +45,7 @@ def evaluate(
     absent: Annotated[bool, Option("--absent", help="Also count with another class's exemplars.")] = False,
     drift: Annotated[bool, Option("--drift", help="Also count each photo inside an empty frame.")] = False,
     worst: Annotated[Path | None, Option(help="Draw the worst cases into this picture.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     model: Model = None,
     backend: BackendName = "auto",
@@ -46,7 +59,7 @@ def evaluate(
     from ssd_deploy.runtime.counting.counter import Counter
     from ssd_deploy.runtime.measure import evaluation
 
-    dataset = read_dataset(data)
+    dataset = read_dataset(data, labels or ())
     everything = dataset.split(split)
     samples = evaluation.half(everything, half) if half else everything
     shares = protocol == "carpk" or (protocol is None and dataset.format == "CARPK")
@@ -56,6 +69,7 @@ def evaluate(
     if worst:
         overlay.check_picture_path(worst)
         refuse_overwriting([worst], [sample.image for sample in dataset.samples])
+        refuse_foreign(worst, is_our_picture, overwrite)
     counter = Counter(model, backend, device, precision, raw=raw)
     log.info("Evaluating %d %s samples with %s", len(samples), dataset.format, counter.backend)
 
@@ -76,6 +90,7 @@ def evaluate(
 def benchmark(
     data: Annotated[Path | None, Argument(help="Labelled photos for parity. Default: the example photo.")] = None,
     split: Split = None,
+    labels: LabelSources = None,
     images: Annotated[int | None, Option(min=1, help="Use only this many of them.")] = None,
     model: Model = None,
     reference: Annotated[
@@ -96,7 +111,7 @@ def benchmark(
     if any(side % SIDE_MULTIPLE or not 384 <= side <= PASS_SIZES[0][0] for sides in sizes for side in sides):
         raise InputError(f"each side of --size must be a multiple of {SIDE_MULTIPLE} from 384 to {PASS_SIZES[0][0]}.")
     origin = model_path(reference or (path if model_kind(path) == "checkpoint" else None))
-    samples = read_dataset(data).split(split)[:images] if data else []
+    samples = read_dataset(data, labels or ()).split(split)[:images] if data else []
     report = benchmark(path, origin, samples, sizes, seconds, baseline)
     print(json.dumps(report) if as_json else printing.benchmark(report))
     if not report["passed"]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from ssd_deploy.cli.options import Device
+from ssd_deploy.cli.options import Device, LabelSources
 from ssd_deploy.errors import require
 
 
@@ -23,6 +23,7 @@ def train(
     lr: Annotated[float | None, Option(min=0, help="The peak learning rate.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     val: Annotated[list[Path] | None, Option(help="Validate on this folder, not on the data's val split.")] = None,
+    labels: LabelSources = None,
     exclude: Annotated[list[str] | None, Option(metavar="CLASS", help="Leave this class out.")] = None,
     cutouts: Annotated[list[Path] | None, Option(help="A folder of cut-outs with alpha, for composed scenes.")] = None,
     backgrounds: Annotated[list[Path] | None, Option(help="A folder of photos, for composed scenes.")] = None,
@@ -65,6 +66,7 @@ def train(
         recipe={name: value for name, value in recipe.items() if value is not None},
         ablations={name: False for name, off in switched_off.items() if off},
         val=val or [],
+        labels=labels or [],
         exclude=exclude or [],
         cutouts=cutouts or [],
         backgrounds=backgrounds or [],

@@ -106,12 +106,13 @@ def test_every_nth_frame_of_a_video():
     assert [row["time"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == ["0.0", "0.12", "0.24"]
 
 
-def test_every_page_of_a_stack_in_the_chosen_channel():
+def test_every_page_of_a_stack_in_the_chosen_channel(counter):
     stack = np.array([[discs(number, number, 192)[0][..., 0] for number in page] for page in ((9, 6), (9, 3))])
     tifffile.imwrite("stack.tif", stack.astype("u2") * 9, imagej=True, metadata={"axes": "TCYX"})
     boxes = json.dumps(discs(6, 6, 192)[1][:2].tolist())
     rows = run("count", "stack.tif", "--boxes", boxes, "--channel", "2", "--json").rows
     assert [(row["frame"], round(row["count"])) for row in rows] == [(0, 6), (1, 3)]
+    assert round(counter.count("stack.tif", boxes, channel=2, frame=0).count) == 6
 
 
 def test_an_overlay_that_cannot_be_written_costs_no_row():

@@ -48,6 +48,8 @@ def test_counts_equal_the_python_api(server, counter, coins, boxes, exemplars):
 def test_bad_input_gets_its_cause(server):
     for files, data, cause in (
         (PHOTO, {"boxes": "9,9,1,1"}, "384x303"),
+        (PHOTO, FORM | {"channel": "5"}, "no channel 5"),
+        (PHOTO, FORM | {"frame": "1"}, "no frame 1"),
         ({"image": b"text"}, FORM, "not an image"),
         (PHOTO, {}, "boxes"),
     ):
