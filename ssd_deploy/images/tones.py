@@ -10,7 +10,7 @@ USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 OVERSHOOT = 1.1  # resampled floats pass their white a little
 OUTLYING_SHARE = 1e-4  # small, since a few cells in a large field are no outliers
 LEAST_SPAN_IN_NOISE = 25  # so that grain stays faint where there is nothing else
-BLANK_SPAN_IN_NOISE = 4
+BLANK_SPAN_IN_NOISE = 6
 SAMPLED_PIXELS = 1 << 20
 
 
@@ -19,10 +19,11 @@ class Range:
     low: float
     high: float
     noise: float  # the standard deviation from pixel to pixel
+    full_span: float  # of all that is larger than a speck, however rare
 
     @property
     def is_blank(self) -> bool:
-        return self.high - self.low <= BLANK_SPAN_IN_NOISE * self.noise
+        return self.full_span <= BLANK_SPAN_IN_NOISE * self.noise
 
     @property
     def black_and_white(self) -> tuple[float, float]:
@@ -42,7 +43,8 @@ def needs_range(values: np.ndarray) -> bool:
 
 
 def joined(ranges: Sequence[Range]) -> Range:
-    return Range(min(r.low for r in ranges), max(r.high for r in ranges), max(r.noise for r in ranges))
+    low, high = min(r.low for r in ranges), max(r.high for r in ranges)
+    return Range(low, high, max(r.noise for r in ranges), max(r.full_span for r in ranges))
 
 
 def measure(plane: np.ndarray, no_data: float | None = None) -> Range:
@@ -50,14 +52,16 @@ def measure(plane: np.ndarray, no_data: float | None = None) -> Range:
 
     values, missing = _with_gaps(plane, no_data)
     if missing.all():
-        return Range(0, 0, 0)
+        return Range(0, 0, 0, 0)
     values[missing] = np.median(_sample(values[~missing]))
     # A median takes out hot pixels and hot columns, however many there are.
     smooth = cv2.medianBlur(np.pad(values, 1, "reflect"), 3)[1:-1, 1:-1][~missing]
     low, high = np.quantile(_sample(smooth), [OUTLYING_SHARE, 1 - OUTLYING_SHARE])
-    if low == high:  # specks on a perfectly flat ground are the picture itself
+    noise = _noise(values, missing)
+    if low == high:  # specks on a perfectly flat ground are the picture itself, unless they are single counts
         low, high = values.min(), values.max()
-    return Range(float(low), float(high), _noise(values, missing))
+        noise = max(noise, 1 if plane.dtype.kind in "ui" else 0)
+    return Range(float(low), float(high), noise, float(smooth.max()) - float(smooth.min()))
 
 
 def to_8_bits(plane: np.ndarray, tones: Range, no_data: float | None = None) -> np.ndarray:
@@ -87,14 +91,25 @@ def _with_gaps(plane: np.ndarray, no_data: float | None) -> tuple[np.ndarray, np
 
 def _is_filler(value: float, values: np.ndarray, missing: np.ndarray) -> bool:
     """An unstated no-data value runs along the edge, and lies farther from the others than they spread."""
-    rim = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-    if (rim == value).mean() < 0.05:
+    if (_rim(values) == value).mean() < 0.05 or not _hugs_the_edge(values == value):
         return False
     others = _sample(values[~missing & (values != value)])
     if not others.size:
         return False
     low, high = np.quantile(others.astype(float), [0.001, 0.999])
     return 0 < high - low < max(low - value, value - high)
+
+
+def _hugs_the_edge(area: np.ndarray) -> bool:
+    """Saturated objects share one value too, but most of them lie apart from the edge."""
+    import cv2
+
+    _, parts = cv2.connectedComponents(area.view(np.uint8))
+    return bool(np.isin(parts[area], _rim(parts)).mean() > 0.9)
+
+
+def _rim(plane: np.ndarray) -> np.ndarray:
+    return np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
 
 
 def _noise(values: np.ndarray, missing: np.ndarray) -> float:

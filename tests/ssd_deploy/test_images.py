@@ -187,6 +187,12 @@ def test_a_stated_no_data_value_blends_into_the_ground(cells):
     assert_shows(load_image(tiff(holed, extratags=[(42113, "s", 0, "9999")])), cells)
 
 
+def test_saturated_cells_at_the_edge_are_no_border(cells):
+    cut = cells[16:, 16:]
+    assert (cut[0] == 1).mean() > 0.2
+    assert_shows(load_image(np.where(cut == 1, 4095, cut * 300).astype("u2")), cut)
+
+
 def test_one_small_cell_in_a_large_field_is_no_outlier():
     field = np.random.default_rng(0).normal(500, 5, (1000, 1000)).astype("u2")
     field[500:508, 500:508] = 900
@@ -203,6 +209,15 @@ def test_channels_are_combined_or_chosen(cells):
     assert load_image(file, channel=1).std() < 12, "grain stays faint"
     with pytest.raises(InputError, match="no channel 4: it has 3"):
         load_image(file, channel=4)
+
+
+def test_a_channel_with_one_small_cell_is_kept_and_one_with_stray_counts_is_not():
+    random = np.random.default_rng(0)
+    many, one = random.normal(500, 5, (2, 800, 800))
+    many[5:400, 5:400], one[600:606, 600:606] = 900, 900
+    stray = random.poisson(0.02, one.shape)
+    pixels = load_image(tiff(np.stack([stray, many, one]).astype("u2"), imagej=True))
+    assert pixels[603, 603, 1] == pixels[9, 9, 0] == pixels[9, 9, 2] == 255
 
 
 def test_too_many_channels_call_for_a_choice(cells):
