@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ssd_deploy.checkpoint import Ranges
 from ssd_deploy.export.precision import NARROW, WEIGHT, WIDEN
+from ssd_deploy.version import __version__
 
+OPSET = 18
 Operand = str | float | Sequence[int] | np.ndarray
 
 
@@ -29,6 +31,15 @@ class Builder:
         operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self.nodes.append(helper.make_node(kind, operands, [output], output, **attributes))
         return output
+
+    def model(self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
+        return helper.make_model(
+            helper.make_graph(self.nodes, name, inputs, outputs, self.initializers),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=8,
+            producer_name="ssd-deploy",
+            producer_version=__version__,
+        )
 
     def constant(self, value: Any, dtype: type | None = None, prefix: str = "constant") -> str:
         array = np.asarray(value)
@@ -71,6 +82,9 @@ class Builder:
     def transpose(self, x: str, *order: int) -> str:
         return self.op("Transpose", x, perm=order)
 
+    def upsample(self, x: str) -> str:
+        return self.op("Resize", x, "", np.array([1.0, 1.0, 2.0, 2.0]), mode="linear")
+
     def mean_of_rows(self, x: str) -> str:
         """[..., rows, C] -> float32 [..., 1, C]. As a product it is ten times faster than ReduceMean on a CPU."""
         rows = self.size(x, -2)
@@ -91,7 +105,15 @@ class Builder:
         self._steps[restored] = np.asarray(step)
         return restored
 
-    def conv(self, x: str, kernel: np.ndarray, bias: np.ndarray | None = None, stride: int = 1, groups: int = 1) -> str:
+    def conv(
+        self,
+        x: str,
+        kernel: np.ndarray,
+        bias: np.ndarray | None = None,
+        stride: int = 1,
+        groups: int = 1,
+        dilation: int = 1,
+    ) -> str:
         """A convolution that keeps the size. It runs in INT8 if `x` does."""
         if x in self._steps:
             weights, steps = self._int8(kernel, axis=0)
@@ -102,9 +124,12 @@ class Builder:
         else:
             operands = [self.weight(kernel)] + ([] if bias is None else [self.weight(bias)])
         side = kernel.shape[-1]
-        return self.op(
-            "Conv", x, *operands, kernel_shape=[side] * 2, pads=[side // 2] * 4, strides=[stride] * 2, group=groups
-        )
+        layout: dict[str, Any] = {
+            "kernel_shape": [side] * 2,
+            "pads": [side // 2 * dilation] * 4,
+            "dilations": [dilation] * 2,
+        }
+        return self.op("Conv", x, *operands, strides=[stride] * 2, group=groups, **layout)
 
     def linear(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
         """`matrix` is [outputs, inputs], as PyTorch stores it. It runs in INT8 if `x` does."""

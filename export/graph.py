@@ -6,20 +6,19 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Ranges
-from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES
+from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Ranges, make_header
+from ssd_deploy.config import APPEARANCE_WIDTH, STAGE_CHANNELS, STAGE_STRIDES
 from ssd_deploy.errors import InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
 from ssd_deploy.export.builder import Builder
 from ssd_deploy.export.graph_backbone import backbone, is_backbone
+from ssd_deploy.export.graph_locator import Locator
 from ssd_deploy.export.graph_regression import Regression
 from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, sampling_matrix, unit_rms
 from ssd_deploy.export.precision import to_fp16
 from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.resnet import backbone_weights
-from ssd_deploy.version import __version__
 
-OPSET = 18
 MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
 
 
@@ -38,14 +37,22 @@ def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict
     config = checkpoint.config
     g = Builder(ranges)
     used = g.op("Cast", g.op("Greater", "groups", g.constant(-1, np.int32)), to=TensorProto.FLOAT)
+    shares = g.op("Div", used, g.op("ReduceSum", used, [1]))
+    fine, pyramid = backbone(g, backbone_weights(), "image")
+    pyramid = [
+        [unit_rms(g, level, width) for level in stage] for stage, width in zip(pyramid, STAGE_CHANNELS, strict=True)
+    ]
     try:
-        logits = Regression(g, checkpoint)(_similarity_pyramid(g, checkpoint, used))
+        learned, decoded, logits = Regression(g, checkpoint)(_similarity_pyramid(g, checkpoint, pyramid, used))
+        if config.locator:
+            locator = Locator(g, checkpoint.weights, g.op("Unsqueeze", shares, [1]))
+            locator(fine, pyramid[0][-1], pyramid[1][-1], learned, decoded)
     except KeyError as error:
         raise InputError(f"the checkpoint lacks the tensor {error}.") from error
 
     batch, classes, shots = g.size("image", 0), g.size("groups", 0), g.size("groups", 1)
     maps = g.reshape(g.op("Relu", logits), batch, classes, shots, g.size(logits, 2), g.size(logits, 3))
-    shares = g.op("Div", used, g.op("Mul", g.op("ReduceSum", used, [1]), config.density_scale))
+    shares = g.op("Div", shares, config.density_scale)
     g.op("ReduceSum", g.op("Mul", maps, g.reshape(shares, 0, 0, 1, 1)), [2], keepdims=0, name="density")
     g.op("ReduceSum", "density", [2, 3], keepdims=0, name="count")
 
@@ -61,19 +68,20 @@ def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict
         tensor("count", TensorProto.FLOAT, ["batch", "classes"]),
         tensor("encoded", TensorProto.FLOAT, ["batch", "boxes", config.exemplar_size]),
     ]
-    model = helper.make_model(
-        helper.make_graph(g.nodes, f"ssd-{config.preset}", inputs, outputs, g.initializers),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=8,
-        producer_name="ssd-deploy",
-        producer_version=__version__,
-    )
-    header = {"format": ONNX_FORMAT_VERSION, "config": config.to_dict(), "precision": "int8" if ranges else "fp32"}
+    if config.locator:
+        outputs += [
+            tensor("centres", TensorProto.FLOAT, ["batch", "classes", 5, "centres_height", "centres_width"]),
+            tensor(
+                "appearance", TensorProto.FLOAT, ["batch", APPEARANCE_WIDTH, "appearance_height", "appearance_width"]
+            ),
+        ]
+    model = g.model(f"ssd-{config.preset}", inputs, outputs)
+    header = make_header(ONNX_FORMAT_VERSION, config, checkpoint.scorer) | {"precision": "int8" if ranges else "fp32"}
     helper.set_model_props(model, {METADATA_KEY: json.dumps(header)})
     return model, g.quantizable
 
 
-def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, used: str) -> list[str]:
+def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, pyramid: list[list[str]], used: str) -> list[str]:
     """For each stage [B * N * K, (G, levels), H, W]. Also emits the `encoded` output."""
     config = checkpoint.config
     cells = config.grid**2
@@ -81,7 +89,7 @@ def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, used: str) -> list[s
     key_bias = g.narrow(g.reshape(key_bias, 0, 1, -1))
     picks = g.op("Max", "groups", g.constant(0, np.int32))
     stages, encoded, offset = [], [], 0
-    for stage, levels in enumerate(backbone(g, backbone_weights(), "image")):
+    for stage, levels in enumerate(pyramid):
         channels, stride = STAGE_CHANNELS[stage], STAGE_STRIDES[stage]
         height, width = (g.op("Div", g.size("image", axis), [stride]) for axis in (1, 2))
         rows = sampling_matrix(g, "boxes", 1, stride, height, config.grid)
@@ -89,7 +97,6 @@ def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, used: str) -> list[s
         enhance = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias)
         similarities = []
         for index, level in enumerate(levels):
-            level = unit_rms(g, level, channels)
             pooled = roi_align(g, level, rows, columns, config.grid, channels)
             encoded.append(pooled)
             given = g.narrow(g.op("Slice", "exemplars", [offset], [offset + cells * channels], [1]))

@@ -13,8 +13,8 @@ def is_backbone(quantizable_name: str) -> bool:
     return quantizable_name.startswith(("pixels", "stem", "layers."))
 
 
-def backbone(g: Builder, weights: Weights, image: str) -> list[list[str]]:
-    """uint8 [B, H, W, 3] -> by stage, then level, [B, H, W, C] before the ReLU."""
+def backbone(g: Builder, weights: Weights, image: str) -> tuple[str, list[list[str]]]:
+    """uint8 [B, H, W, 3] -> layer1's output [B, C, H, W], and by stage, then level, [B, H, W, C] before the ReLU."""
 
     def conv(x: str, name: str, stride: int = 1, relu: bool = False) -> str:
         y = g.conv(x, weights[f"{name}.weight"], weights[f"{name}.bias"], stride)
@@ -35,8 +35,10 @@ def backbone(g: Builder, weights: Weights, image: str) -> list[list[str]]:
             terms = conv(y, f"{name}.conv3"), x if block else conv(x, f"{name}.shortcut", stride)
             total = g.op("Add", *terms)
             x = g.quantize(g.op("Relu", total), f"{name}.out")
-            if layer:
+            if not layer:
+                fine = x
+            else:
                 # In INT8 a second 8-bit sum costs less than requantizing the first for the ReLU.
                 total = g.op("Add", *terms) if g.ranges else total
                 pyramid[-1].append(g.transpose(g.quantize(total, f"{name}.sum"), 0, 2, 3, 1))
-    return pyramid[1:]
+    return fine, pyramid[1:]

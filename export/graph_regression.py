@@ -7,7 +7,7 @@ import numpy as np
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import MIX_LAYERS, NORM_EPSILON, NORM_GROUPS
 from ssd_deploy.export.builder import Builder
-from ssd_deploy.model.fold import fold
+from ssd_deploy.model.fold import Folding
 
 
 @dataclass
@@ -15,20 +15,20 @@ class Regression:
     g: Builder
     checkpoint: Checkpoint
 
-    def __call__(self, stages: list[str]) -> str:
-        """For each stage [maps, (G, levels), H, W] -> float32 logits [maps, 1, H', W']."""
+    def __call__(self, stages: list[str]) -> tuple[str, str, str]:
+        """For each stage [maps, (G, levels), H, W] -> what was learned, what was decoded, and float32 logits."""
         g, config = self.g, self.checkpoint.config
         x, grid = self._encode(stages[-1], len(stages) - 1)
         for stage in reversed(range(len(stages) - 1)):
             finer, finer_grid = self._encode(stages[stage], stage)
-            x = g.op("Add", self._spread(self._upsample(x), grid, finer_grid), self._spread(finer, finer_grid, grid))
+            x = g.op("Add", self._spread(g.upsample(x), grid, finer_grid), self._spread(finer, finer_grid, grid))
             grid = max(grid, finer_grid)
             for layer in range(MIX_LAYERS):
                 x, _ = self._conv4d(x, f"learn.mix.{stage}.{layer}", grid, stride=1)
         if grid > 1:
             width = config.similarity_widths[-1]
             x = g.conv(x, np.tile(np.eye(width) / grid**2, grid**2)[..., None, None])
-        return self._decode(x)
+        return x, *self._decode(x)
 
     def _encode(self, x: str, stage: int) -> tuple[str, int]:
         grid = self.checkpoint.config.grid
@@ -39,16 +39,17 @@ class Regression:
     def _conv4d(self, x: str, name: str, grid: int, stride: int) -> tuple[str, int]:
         g, weights = self.g, self.checkpoint.weights
         image_weight, bias = weights[f"{name}.image_side.weight"], weights[f"{name}.image_side.bias"]
-        folded = fold(image_weight, weights[f"{name}.exemplar_side.weight"], bias, grid, stride)
+        _, inputs, kernel, _ = image_weight.shape
+        folding = Folding(inputs, kernel, stride, grid)
+        folded = folding.fold(image_weight, weights[f"{name}.exemplar_side.weight"], bias, folding.constants)
         x = pivots = g.quantize(x, f"{name}.in")
-        if folded.pivots is not None:
-            inputs = image_weight.shape[1]
-            channels = (folded.pivots[:, None] * inputs + np.arange(inputs)).ravel()
+        if folding.pivots is not None:
+            channels = (folding.pivots[:, None] * inputs + np.arange(inputs)).ravel()
             pivots = g.quantize(g.op("Gather", x, channels, axis=1), f"{name}.in")
-        y = g.quantize(g.conv(pivots, folded.image_kernel, folded.bias, groups=folded.groups), f"{name}.image_side")
+        y = g.quantize(g.conv(pivots, folded.image_kernel, folded.bias, groups=folding.groups), f"{name}.image_side")
         if folded.cell_kernel is not None:
             y = g.op("Add", y, g.quantize(g.conv(x, folded.cell_kernel), f"{name}.exemplar_side"))
-        return g.op("Relu", self._group_norm(y, name, folded.grid**2)), folded.grid
+        return g.op("Relu", self._group_norm(y, name, folding.output_grid**2)), folding.output_grid
 
     def _group_norm(self, x: str, name: str, cells: int) -> str:
         """Statistics are taken for each channel in float32, then pooled by group; `x` itself is never reshaped."""
@@ -71,14 +72,11 @@ class Regression:
         """Broadcast a 1x1 exemplar grid to a larger one."""
         return self.g.op("Concat", *[x] * other_grid**2, axis=1) if grid < other_grid else x
 
-    def _upsample(self, x: str) -> str:
-        return self.g.op("Resize", x, "", np.array([1.0, 1.0, 2.0, 2.0]), mode="linear")
-
-    def _decode(self, x: str) -> str:
+    def _decode(self, x: str) -> tuple[str, str]:
         g, weights = self.g, self.checkpoint.weights
         for layer in range(len(self.checkpoint.config.decoder_widths)):
             name = f"decoder.convs.{layer}"
-            x = g.quantize(self._upsample(x) if layer else x, f"{name}.in")
+            x = g.quantize(g.upsample(x) if layer else x, f"{name}.in")
             x = g.quantize(g.op("Relu", g.conv(x, weights[f"{name}.weight"], weights[f"{name}.bias"])), f"{name}.out")
         logits = g.op("Conv", g.widen(x), weights["decoder.density.weight"], weights["decoder.density.bias"])
-        return self._upsample(logits)
+        return x, g.upsample(logits)

@@ -13,7 +13,7 @@ from ssd_deploy.config import Config
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import DEFAULT_MODEL, PathLike, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "ssd_deploy"
 
 Weights = dict[str, np.ndarray]
@@ -26,15 +26,12 @@ class Checkpoint:
     weights: Weights
     notes: dict[str, Any] = field(default_factory=dict)  # how it was trained, for people to read
     int8_ranges: Ranges = field(default_factory=dict)  # calibrated activation ranges, by tensor name
+    scorer: Weights = field(default_factory=dict)  # of the object stage; without one, the count is the density's sum
 
     def save(self, path: Path) -> None:
         """In float16 where that loses nothing, as for the bundled weights."""
-        header = {
-            "format": FORMAT_VERSION,
-            "config": self.config.to_dict(),
-            "notes": self.notes,
-            "int8_ranges": self.int8_ranges,
-        }
+        header = make_header(FORMAT_VERSION, self.config, self.scorer)
+        header |= {"notes": self.notes, "int8_ranges": self.int8_ranges}
         with np.errstate(over="ignore"):
             halved = all((value.astype(np.float16) == value).all() for value in self.weights.values())
         dtype = np.float16 if halved else np.float32
@@ -51,15 +48,22 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
         except SafetensorError as error:
             raise InputError(f"{path} is not a safetensors checkpoint ({error}).") from error
-        return cls(header["config"], tensors, header.get("notes", {}), header.get("int8_ranges", {}))
+        return cls(header["config"], tensors, header.get("notes", {}), header.get("int8_ranges", {}), header["scorer"])
+
+
+def make_header(version: int, config: Config, scorer: Weights) -> dict[str, Any]:
+    """What a checkpoint, an ONNX file and an engine's sidecar all hold. The scorer is small enough for JSON."""
+    numbers = {name: value.astype(float).round(5).tolist() for name, value in scorer.items()}
+    return {"format": version, "config": config.to_dict(), "scorer": numbers}
 
 
 def parse_header(text: str | None, newest: int, path: Path) -> dict[str, Any]:
-    """The JSON that describes a checkpoint, ONNX file or engine, with its `config` made a `Config`."""
+    """The JSON that describes a checkpoint, ONNX file or engine, with its `config` and `scorer` restored."""
     try:
         header = json.loads(text or "")
         if header["format"] <= newest:
-            return header | {"config": Config.from_dict(header["config"])}
+            scorer = {name: np.array(value, np.float32) for name, value in header.get("scorer", {}).items()}
+            return header | {"config": Config.from_dict(header["config"]), "scorer": scorer}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} was not made by ssd-deploy: its description is missing or damaged.") from error
     raise InputError(f"{path} has format {header['format']}; this release reads up to {newest}. Upgrade ssd-deploy.")

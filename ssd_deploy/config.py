@@ -1,6 +1,7 @@
 """The one description of a network. It travels in every checkpoint, ONNX file and engine sidecar."""
 
 from dataclasses import asdict, dataclass
+from itertools import accumulate
 from typing import Any
 
 # ResNet-50's layer2, layer3 and layer4, finest first. Every per-stage tuple below has this order.
@@ -14,6 +15,13 @@ NORM_GROUPS = 4
 NORM_EPSILON = 1e-5
 RMS_EPSILON = 1e-6
 MIX_LAYERS = 3
+
+FINE_CHANNELS = 256  # of ResNet-50's layer1, which only the locator reads
+LOCATOR_STRIDE = 4
+LOCATOR_WIDTH = 96
+LOCATOR_DILATIONS = (1, 2, 4)
+APPEARANCE_WIDTH = 64
+SIZE_UNIT = 32.0  # pixels
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,8 @@ class Config:
     scale_rule: str  # "paper" or "compact"; see runtime/counting/scaling.py
     enhancement: bool = True
     dynamic_scale: bool = True
-    refine: bool = False  # trim empty margins and correct the density; see runtime/counting/
+    refine: bool = False  # where the count is a sum of density, clear its haze first
+    locator: bool = False  # whether it also gives each object a centre, a box and an appearance
 
     @property
     def output_stride(self) -> int:
@@ -39,6 +48,10 @@ class Config:
     def exemplar_size(self) -> int:
         """Floats in one encoded exemplar, laid out as [level, cell, channel] for one stage after another."""
         return self.grid**2 * sum(n * c for n, c in zip(STAGE_LEVELS, STAGE_CHANNELS, strict=True))
+
+    def grids(self, stage: int) -> list[int]:
+        """The exemplar grid that enters each layer of a stage's encoder, and the one that leaves the last."""
+        return list(accumulate(self.exemplar_strides[stage], lambda grid, step: -(-grid // step), initial=self.grid))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,6 +77,7 @@ PRESETS = {
         density_scale=256.0,
         scale_rule="compact",
         refine=True,
+        locator=True,
     ),
     "paper": Config(
         preset="paper",

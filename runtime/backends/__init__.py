@@ -5,6 +5,7 @@ from pathlib import Path
 import ssd_deploy.checkpoint
 import ssd_deploy.config
 import ssd_deploy.export
+import ssd_deploy.model.fold
 import ssd_deploy.resnet
 from ssd_deploy.checkpoint import Checkpoint, model_path
 from ssd_deploy.errors import BackendError, InputError, require
@@ -142,7 +143,8 @@ def _open_torch(path: Path, device: str, precision: str, threads: int | None) ->
 
     if threads:
         torch.set_num_threads(threads)
-    return TorchBackend(SSD(FusedHead.from_checkpoint(Checkpoint.load(path))), device)
+    checkpoint = Checkpoint.load(path)
+    return TorchBackend(SSD(FusedHead.from_checkpoint(checkpoint)), device, checkpoint.scorer)
 
 
 def cached_engine_path(model: Path, precision: str) -> Path:
@@ -172,7 +174,11 @@ def build_checked_engine(model: Path, engine: Path, precision: str, max_size: tu
 
 
 def _cache_key(model: Path, precision: str) -> str:
-    """Changes with the weights, and with any code that writes the graph."""
+    return f"{precision}-{short_hash(sha256(model), graph_sources())}"
+
+
+def graph_sources() -> str:
+    """Changes with any code that writes a graph."""
     sources = sorted(Path(ssd_deploy.export.__file__).parent.rglob("*.py"))
-    sources += [Path(module.__file__ or "") for module in (ssd_deploy.checkpoint, ssd_deploy.config, ssd_deploy.resnet)]
-    return f"{precision}-{short_hash(sha256(model), *map(sha256, sources))}"
+    modules = ssd_deploy.checkpoint, ssd_deploy.config, ssd_deploy.resnet, ssd_deploy.model.fold
+    return short_hash(*map(sha256, [*sources, *(Path(module.__file__ or "") for module in modules)]))

@@ -1,4 +1,4 @@
-"""The one interface of all backends: the graph's inputs in, one of its outputs out. See docs/onnx.md."""
+"""The one interface of all backends: a graph's inputs in and its outputs out, by name. See docs/onnx.md."""
 
 import os
 from abc import ABC, abstractmethod
@@ -7,12 +7,13 @@ from functools import cache
 
 import numpy as np
 
+from ssd_deploy.checkpoint import Weights
 from ssd_deploy.config import Config
 from ssd_deploy.errors import BackendError
 from ssd_deploy.limits import PASS_SIZES
 
 Feed = dict[str, np.ndarray]
-INPUTS = ("image", "boxes", "exemplars", "groups")
+PER_CLASS = ("density", "count", "centres")  # the outputs whose second axis is the class
 
 
 class Backend(ABC):
@@ -20,24 +21,30 @@ class Backend(ABC):
     device: str
     precision: str
     config: Config
+    scorer: Weights
     max_sizes: Sequence[tuple[int, int]] = PASS_SIZES  # an input fits within one of these heights and widths
 
     @abstractmethod
-    def run(self, feed: Feed, output: str) -> np.ndarray:
-        """`output` is "density" or "encoded". Returns once the device has finished."""
+    def run(self, feed: Feed, outputs: Sequence[str]) -> Feed:
+        """Returns once the device has finished."""
+
+    def accepts(self, feed: Feed) -> bool:
+        return True
+
+    def maps(self, feed: Feed, outputs: Sequence[str]) -> Feed:
+        """Like `run`, but class by class if the backend cannot take all at once, and with the numbers checked."""
+        if self.accepts(feed) or len(feed["groups"]) == 1:
+            maps = self.run(feed, outputs)
+        else:
+            each = [self.run(feed | {"groups": group[None]}, outputs) for group in feed["groups"]]
+            maps = each[0] | {name: np.concatenate([m[name] for m in each], 1) for name in PER_CLASS if name in outputs}
+        if not all(np.isfinite(maps[name].sum()) for name in PER_CLASS if name in outputs):
+            raise BackendError(f"{self} gave numbers that are not finite. Try --precision fp32.")
+        return maps
 
     def density(self, image: np.ndarray, classes: Sequence[np.ndarray]) -> np.ndarray:
         """uint8 [H, W, 3] -> [classes, H', W']. A class is boxes on this image [K, 4], or encoded exemplars [K, D]."""
-        density = self.run(make_feed(self.config, image, classes), "density")[0]
-        if not np.isfinite(density.sum()):
-            raise BackendError(f"{self} gave numbers that are not finite. Try --precision fp32.")
-        return density
-
-    def encode(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """Boxes [K, 4] -> exemplars [K, D] that `density` takes with any image."""
-        # The density is not wanted, so it is made from one exemplar only.
-        feed = make_feed(self.config, image, [boxes]) | {"groups": np.zeros((1, 1), np.int32)}
-        return self.run(feed, "encoded")[0]
+        return self.maps(make_feed(self.config, image, classes), ["density"])["density"][0]
 
     @property
     def useful_threads(self) -> int:
@@ -67,5 +74,10 @@ def make_feed(config: Config, image: np.ndarray, classes: Sequence[np.ndarray]) 
 
 @cache
 def _placeholder(size: int) -> np.ndarray:
-    """Always the same array, which a GPU backend then uploads only once."""
-    return np.zeros((1, size), np.float32)
+    return frozen(np.zeros((1, size), np.float32))
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Read-only, which tells a GPU backend that its copy stays good."""
+    array.flags.writeable = False
+    return array

@@ -29,9 +29,9 @@ class CudaMemory:
         self._call("cudaMemcpyAsync", address, staged.ctypes.data, staged.nbytes, direction, self.stream)
         return address
 
-    def download(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """float32. Waits for the stream."""
-        staged = self._staging(name, shape, np.dtype(np.float32))
+    def download(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Waits for the stream."""
+        staged = self._staging(name, shape, dtype)
         direction = self._cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
         self._call("cudaMemcpyAsync", staged.ctypes.data, self._device[name][0], staged.nbytes, direction, self.stream)
         self._call("cudaStreamSynchronize", self.stream)

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
-from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, parse_header
+from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Weights, parse_header
 from ssd_deploy.config import Config
 from ssd_deploy.errors import InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
@@ -33,7 +33,7 @@ def build_engine(source: Path, out: Path, precision: str = "fp16", max_size: tup
     check, gpu = checker(trt), find_gpu()
     if trt.__name__ == "tensorrt":
         require_gpu()  # it times kernels on the card; TensorRT-RTX compiles them when the engine is loaded
-    model, config = _graph(source, precision)
+    model, config, scorer = _graph(source, precision)
     shapes = profiles(config, max_size)
     log.info("Building an %s engine with %s %s", precision, trt.__name__, trt.__version__)
 
@@ -73,6 +73,7 @@ def build_engine(source: Path, out: Path, precision: str = "fp16", max_size: tup
 
     sidecar = Sidecar(
         config=config,
+        scorer=scorer,
         precision=precision,
         library=trt.__name__,
         library_version=trt.__version__,
@@ -115,10 +116,10 @@ def profiles(config: Config, max_size: tuple[int, int] | None) -> list[Profile]:
     return [first, *(profile(size, usual, 1) for size, usual in zip(sizes, halfway, strict=True) if size != small)]
 
 
-def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config]:
+def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config, Weights]:
     if source.suffix.lower() != ".onnx":
         checkpoint = Checkpoint.load(source)
-        return build_graph(checkpoint, precision), checkpoint.config
+        return build_graph(checkpoint, precision), checkpoint.config, checkpoint.scorer
     try:
         model = onnx.load(source, format="protobuf", load_external_data=False)
     except DecodeError as error:
@@ -129,7 +130,7 @@ def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config]:
         raise InputError(
             f"{source} is {header['precision']}, so it cannot make an {precision} engine. Export it as fp32."
         )
-    return to_fp16(model) if header["precision"] != precision else model, header["config"]
+    return to_fp16(model) if header["precision"] != precision else model, header["config"], header["scorer"]
 
 
 def _monitor(trt: ModuleType, bar: tqdm) -> Any:

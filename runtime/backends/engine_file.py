@@ -9,13 +9,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ssd_deploy.checkpoint import parse_header
+from ssd_deploy.checkpoint import Weights, make_header, parse_header
 from ssd_deploy.config import Config
 from ssd_deploy.errors import BackendError, InputError, install_command
 from ssd_deploy.files import read_text, write_atomically
 from ssd_deploy.runtime.backends.gpu import Gpu
 
-SIDECAR_FORMAT_VERSION = 1
+SIDECAR_FORMAT_VERSION = 2
 SUFFIXES = (".engine", ".plan", ".trt")
 LIBRARIES = ("tensorrt", "tensorrt_rtx")
 
@@ -38,6 +38,7 @@ def import_tensorrt(libraries: tuple[str, ...] = LIBRARIES) -> ModuleType:
 @dataclass
 class Sidecar:
     config: Config
+    scorer: Weights
     precision: str
     library: str
     library_version: str
@@ -53,7 +54,8 @@ class Sidecar:
         return engine.with_name(f"{engine.name}.json")
 
     def save(self, engine: Path) -> None:
-        write_atomically(self.path_for(engine), json.dumps({"format": SIDECAR_FORMAT_VERSION, **asdict(self)}) + "\n")
+        header = asdict(self) | make_header(SIDECAR_FORMAT_VERSION, self.config, self.scorer)
+        write_atomically(self.path_for(engine), json.dumps(header) + "\n")
 
     @classmethod
     def load(cls, engine: Path) -> "Sidecar":

@@ -4,7 +4,7 @@ import io
 import os
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -27,12 +27,11 @@ PROVIDERS: dict[str, list] = {
 FATAL_ONLY = 4  # errors reach us as exceptions; the log would print them twice
 
 
-class OnnxBackend(Backend):
-    name = "onnx"
+class OnnxGraph:
+    """Any ONNX file."""
 
     def __init__(self, path: Path, device: str = "cpu", threads: int | None = None, optimised: bool = False) -> None:
         """`optimised` says that `path` came from `optimise_for_this_cpu`."""
-        self.device, self._lock = device, threading.Lock()
         options = session_options(threads)
         if optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -43,17 +42,28 @@ class OnnxBackend(Backend):
             raise fault(f"ONNX Runtime cannot load {path} on {device}: {error}") from error
         if device == "cuda" and CUDA not in self.session.get_providers():
             raise BackendError(f"ONNX Runtime could not put {path} on the GPU.")
+
+    def run(self, feed: Feed, outputs: Sequence[str]) -> Feed:
+        try:
+            return dict(zip(outputs, self.session.run(outputs, feed), strict=True))
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
+
+
+class OnnxBackend(OnnxGraph, Backend):
+    name = "onnx"
+
+    def __init__(self, path: Path, device: str = "cpu", threads: int | None = None, optimised: bool = False) -> None:
+        super().__init__(path, device, threads, optimised)
+        self.device, self._lock = device, threading.Lock()
         description = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         header = parse_header(description, ONNX_FORMAT_VERSION, path)
-        self.config, self.precision = header["config"], header["precision"]
+        self.config, self.scorer, self.precision = header["config"], header["scorer"], header["precision"]
 
-    def run(self, feed: Feed, output: str) -> np.ndarray:
-        try:
-            # One pass already uses every core, and a second at the same time would double the memory.
-            with self._lock:
-                return self.session.run([output], feed)[0]
-        except Exception as error:
-            raise BackendError(f"{self} failed: {error}") from error
+    def run(self, feed: Feed, outputs: Sequence[str]) -> Feed:
+        # One pass already uses every core, and a second at the same time would double the memory.
+        with self._lock:
+            return super().run(feed, outputs)
 
 
 def usable_cores() -> int:

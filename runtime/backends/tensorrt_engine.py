@@ -3,6 +3,7 @@
 import math
 import threading
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,10 @@ import numpy as np
 
 from ssd_deploy.errors import BackendError
 from ssd_deploy.files import cache_dir, write_atomically
-from ssd_deploy.runtime.backends.base import INPUTS, Backend, Feed
+from ssd_deploy.runtime.backends.base import Backend, Feed
 from ssd_deploy.runtime.backends.cuda_memory import CudaMemory
 from ssd_deploy.runtime.backends.engine_file import LIBRARIES, Sidecar, checker, import_tensorrt, rebuild_advice
 from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
-
-OUTPUTS = ("density", "count", "encoded")
 
 
 class TensorRTBackend(Backend):
@@ -28,11 +27,18 @@ class TensorRTBackend(Backend):
         sidecar.check(path, plan, trt, find_gpu())
         require_gpu()
         self.config, self.precision, self._profiles = sidecar.config, sidecar.precision, sidecar.profiles
+        self.scorer = sidecar.scorer
         self.max_sizes = [(height, width) for _, height, width, _ in (p["image"][2] for p in self._profiles)]
         self._check, self._memory, self._lock = checker(trt), CudaMemory(), threading.Lock()
         self._runtime = trt.Runtime(self._check)
         advice = rebuild_advice(path, sidecar.source)
         self._engine = self._check(self._runtime.deserialize_cuda_engine(plan), f"load {path}", advice)
+        names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
+        self._outputs = {
+            name: np.dtype(trt.nptype(self._engine.get_tensor_dtype(name)))
+            for name in names
+            if self._engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT
+        }
 
         # A default context would reserve memory for the largest shape of every profile.
         settings: Any = trt.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -41,8 +47,8 @@ class TensorRTBackend(Backend):
                 settings, cache_dir() / f"kernels-{sidecar.sha256[:16]}.cache"
             )
         self._context = self._check(self._engine.create_execution_context(settings), "create a context", advice)
-        self._shapes: list[tuple[int, ...]] = []
-        self._uploaded_exemplars: np.ndarray | None = None
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._uploaded: Feed = {}
 
     def _with_kernel_cache(self, strategy: object, file: Path) -> Any:
         """TensorRT-RTX compiles kernels for each new shape, which takes seconds. They are kept for the next process."""
@@ -57,43 +63,42 @@ class TensorRTBackend(Backend):
         )
         return settings
 
-    def run(self, feed: Feed, output: str) -> np.ndarray:
-        profile = self._profile_for(feed)
-        if profile is None and len(feed["groups"]) > 1:
-            return np.concatenate(
-                [self.run(feed | {"groups": group[None]}, output) for group in feed["groups"]], axis=1
-            )
-        if profile is None:
-            raise BackendError(f"an image of shape {feed['image'].shape} is outside this engine's profiles.")
+    def accepts(self, feed: Feed) -> bool:
+        return self._profile_for(feed) is not None
+
+    def run(self, feed: Feed, outputs: Sequence[str]) -> Feed:
+        if (profile := self._profile_for(feed)) is None:
+            shapes = ", ".join(f"{name} {array.shape}" for name, array in feed.items())
+            raise BackendError(f"{shapes} is outside this engine's profiles.")
         with self._lock:
-            if [feed[name].shape for name in INPUTS] != self._shapes:
+            if {name: array.shape for name, array in feed.items()} != self._shapes:
                 self._reshape(feed, profile)
-            for name in INPUTS:
-                if feed[name] is not self._uploaded_exemplars:
-                    self._bind(name, self._memory.upload(name, feed[name]))
-            self._uploaded_exemplars = feed["exemplars"]
+            for name, array in feed.items():
+                # An array that cannot have changed since the last pass is still on the device.
+                if array.flags.writeable or array is not self._uploaded.get(name):
+                    self._bind(name, self._memory.upload(name, array))
+            self._uploaded = feed
             self._check(self._context.execute_async_v3(self._memory.stream), "run")
-            return self._memory.download(output, tuple(self._context.get_tensor_shape(output)))
+            shape_of = self._context.get_tensor_shape
+            return {name: self._memory.download(name, tuple(shape_of(name)), self._outputs[name]) for name in outputs}
 
     def _profile_for(self, feed: Feed) -> int | None:
         for index, profile in enumerate(self._profiles):
-            if all(
-                size <= most for name in INPUTS for size, most in zip(feed[name].shape, profile[name][2], strict=True)
-            ):
+            if all(np.less_equal(array.shape, profile[name][2]).all() for name, array in feed.items()):
                 return index
         return None
 
     def _reshape(self, feed: Feed, profile: int) -> None:
-        context, self._shapes, self._uploaded_exemplars = self._context, [], None
+        context, self._shapes, self._uploaded = self._context, {}, {}
         if profile != context.active_optimization_profile:
             self._check(context.set_optimization_profile_async(profile, self._memory.stream), "switch profiles")
-        for name in INPUTS:
-            self._check(context.set_input_shape(name, feed[name].shape), f"set the shape of {name}")
-        for name in OUTPUTS:
-            self._bind(name, self._memory.device(name, 4 * math.prod(context.get_tensor_shape(name))))
+        for name, array in feed.items():
+            self._check(context.set_input_shape(name, array.shape), f"set the shape of {name}")
+        for name, dtype in self._outputs.items():
+            self._bind(name, self._memory.device(name, dtype.itemsize * math.prod(context.get_tensor_shape(name))))
         scratch = context.update_device_memory_size_for_shapes()
         context.set_device_memory(self._memory.device("scratch", scratch), scratch)
-        self._shapes = [feed[name].shape for name in INPUTS]
+        self._shapes = {name: array.shape for name, array in feed.items()}
 
     def _bind(self, name: str, address: int) -> None:
         self._check(self._context.set_tensor_address(name, address), f"bind {name}")

@@ -1,5 +1,7 @@
 """Feature extraction (paper, 3.2): the frozen ResNet-50."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,8 +12,14 @@ from ssd_deploy.resnet import BLOCKS, backbone_weights
 Pyramid = list[list[Tensor]]  # by stage, then level
 
 
+class Features(NamedTuple):
+    fine: Tensor  # layer1's output, at stride 4
+    pyramid: Pyramid  # each block of layer2 to layer4 before its ReLU, at unit RMS
+
+
 def unit_rms(x: Tensor) -> Tensor:
-    return (x * (x.float().square().mean(-1, keepdim=True) + RMS_EPSILON).rsqrt()).to(x.dtype)
+    mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float().square() / x.shape[-1]
+    return x * (mean_square + RMS_EPSILON).rsqrt().to(x.dtype)
 
 
 class Bottleneck(nn.Module):
@@ -51,8 +59,8 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(PIXEL_STD), persistent=False)
         self.requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Pyramid:
-        """RGB in 0..255, [B, H, W, 3] -> each block of layer2 to layer4 before its ReLU, [B, H, W, C] at unit RMS."""
+    def forward(self, images: Tensor) -> Features:
+        """RGB in 0..255, [B, H, W, 3] -> levels of [B, H', W', C]."""
         x = ((images - self.mean) / self.std).permute(0, 3, 1, 2)
         x = F.max_pool2d(self.stem(x).relu_(), 3, 2, 1)
         pyramid: Pyramid = []
@@ -62,4 +70,4 @@ class Backbone(nn.Module):
                 x = block(x)
                 pyramid[-1].append(x.permute(0, 2, 3, 1))
                 x = x.relu()
-        return [[unit_rms(level) for level in stage] for stage in pyramid[1:]]
+        return Features(pyramid[0][-1].relu(), [[unit_rms(level) for level in stage] for stage in pyramid[1:]])

@@ -8,9 +8,9 @@ from ssd_deploy.config import NORM_EPSILON, NORM_GROUPS
 class CenterPivotConv4d(nn.Module):
     """A 4D kernel that is zero except on the two planes through its centre. `stride` acts on the exemplar axes."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, grid: int) -> None:
         super().__init__()
-        self.stride = stride
+        self.stride, self.grid = stride, grid
         self.image_side = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
         self.exemplar_side = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
         self.norm = nn.GroupNorm(NORM_GROUPS, outputs, NORM_EPSILON)

@@ -18,15 +18,15 @@ class Decoder(nn.Module):
         # An output that starts below zero everywhere would be dead after the last ReLU.
         self.density.bias = nn.Parameter(torch.full((1,), 0.3))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """[B, C, H, W] -> float32 logits [B, H', W']. Their ReLU is the scaled density."""
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, C, H, W] -> float32 logits [B, H', W'], whose ReLU is the scaled density, and the last hidden layer."""
         x = self.convs[0](x).relu()
         for conv in self.convs[1:]:
-            x = conv(_upsample(x)).relu()
+            x = conv(upsample(x)).relu()
         # The 1x1 conv commutes with the last upsample, so it goes first, on a quarter of the pixels.
         with torch.autocast(x.device.type, enabled=False):
-            return _upsample(self.density(x.float()))[:, 0]
+            return upsample(self.density(x.float()))[:, 0], x
 
 
-def _upsample(x: Tensor) -> Tensor:
+def upsample(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2.0, mode="bilinear")

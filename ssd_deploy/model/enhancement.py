@@ -22,11 +22,19 @@ class CrossEnhancement(nn.Module):
 
     def forward(self, image: Tensor, exemplars: Tensor) -> tuple[Tensor, Tensor]:
         """One level: [B, H, W, C] and [B, K, g, g, C] -> the same shapes."""
+        for_image, for_exemplars = self.attend(image, exemplars)
+        change = self.gate(image.mean((1, 2), keepdim=True)) * self.to_image(for_image).view(image.shape)
+        return image + change, self.enhanced_exemplars(exemplars, for_exemplars)
+
+    def attend(self, image: Tensor, exemplars: Tensor) -> tuple[Tensor, Tensor]:
+        """What each side reads from the other: [B, H * W, width] and [B, K * g * g, width]."""
         image_cells, exemplar_cells = image.flatten(1, 2)[:, None], exemplars.flatten(1, 3)[:, None]
         query, key = unit_rms(self.query(image_cells)), unit_rms(self.key(exemplar_cells))
-        for_image = self.to_image(F.scaled_dot_product_attention(query, key, self.value(exemplar_cells)))
-        for_exemplars = self.to_exemplar(F.scaled_dot_product_attention(key, query, self.value(image_cells)))
         return (
-            image + self.gate(image.mean((1, 2), keepdim=True)) * for_image.view(image.shape),
-            exemplars + self.gate(exemplars.mean((2, 3), keepdim=True)) * for_exemplars.view(exemplars.shape),
+            F.scaled_dot_product_attention(query, key, self.value(exemplar_cells))[:, 0],
+            F.scaled_dot_product_attention(key, query, self.value(image_cells))[:, 0],
         )
+
+    def enhanced_exemplars(self, exemplars: Tensor, attended: Tensor) -> Tensor:
+        change = self.to_exemplar(attended).view(exemplars.shape)
+        return exemplars + self.gate(exemplars.mean((2, 3), keepdim=True)) * change

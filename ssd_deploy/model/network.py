@@ -1,6 +1,7 @@
 """The whole network (paper, figure 3). This plain form is the definition, the test oracle and the speed baseline."""
 
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,14 +9,21 @@ from torch import Tensor, nn
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES, Config
 from ssd_deploy.errors import InputError
-from ssd_deploy.model.backbone import Backbone, Pyramid
+from ssd_deploy.model.backbone import Backbone, Features, Pyramid
 from ssd_deploy.model.conv4d import CenterPivotConv4d
 from ssd_deploy.model.decoder import Decoder
 from ssd_deploy.model.enhancement import CrossEnhancement
+from ssd_deploy.model.locator import Locator
 from ssd_deploy.model.roi_align import roi_align
 from ssd_deploy.model.similarity import SimilarityLearning, similarity
 
 AnyHead = TypeVar("AnyHead", bound="Head")
+
+
+class Maps(NamedTuple):
+    logits: Tensor  # of the density, one map for each exemplar: [B, K, H / output_stride, W / output_stride]
+    objects: Tensor | None = None  # these two are the locator's
+    appearance: Tensor | None = None
 
 
 class Head(nn.Module):
@@ -30,6 +38,7 @@ class Head(nn.Module):
         self.enhance = nn.ModuleList(map(CrossEnhancement, STAGE_CHANNELS, widths))
         self.learn = SimilarityLearning(config, self.layer)
         self.decoder = Decoder(config)
+        self.locator = Locator(config) if config.locator else None
 
     @classmethod
     def from_checkpoint(cls: type[AnyHead], checkpoint: Checkpoint) -> AnyHead:
@@ -43,26 +52,36 @@ class Head(nn.Module):
     def to_checkpoint(self) -> Checkpoint:
         return Checkpoint(self.config, {name: t.detach().cpu().numpy().copy() for name, t in self.state_dict().items()})
 
-    def pool(self, features: Pyramid, boxes: Tensor) -> Pyramid:
+    def pool(self, features: Features, boxes: Tensor) -> Pyramid:
         """Boxes [B, K, 4] as x1, y1, x2, y2 in input pixels -> exemplar features [B, K, g, g, C] at every level."""
         return [
             [roi_align(level, boxes / stride, self.config.grid) for level in stage]
-            for stage, stride in zip(features, STAGE_STRIDES, strict=True)
+            for stage, stride in zip(features.pyramid, STAGE_STRIDES, strict=True)
         ]
 
-    def forward(self, features: Pyramid, exemplars: Pyramid) -> Tensor:
-        """One map of logits for each exemplar: [B, K, H / output_stride, W / output_stride]."""
-        stages = []
-        for stage, (images, examples) in enumerate(zip(features, exemplars, strict=True)):
-            levels = zip(images, examples, strict=True)
-            pairs = [self.enhance[stage](*pair) if self.enhance else pair for pair in levels]
-            stages.append(torch.stack([similarity(*pair) for pair in pairs], dim=-1))
-        return self.regress(stages)
+    def forward(self, features: Features, exemplars: Pyramid) -> Maps:
+        learned = self.learn_each(self.compare(features, exemplars))
+        logits, decoded = (x.unflatten(0, learned.shape[:2]) for x in self.decoder(learned.flatten(0, 1)))
+        return Maps(logits, *self.locator(features, learned.mean(1), decoded.mean(1))) if self.locator else Maps(logits)
 
-    def regress(self, stages: list[Tensor]) -> Tensor:
-        """For each stage [B, K, H, W, g, g, levels] -> logits, one exemplar at a time."""
-        count = stages[0].shape[1]
-        return torch.stack([self.decoder(self.learn([stage[:, k] for stage in stages])) for k in range(count)], dim=1)
+    def compare(self, features: Features, exemplars: Pyramid) -> list[Tensor]:
+        """The similarities of each stage: [B, K, H, W, g, g, levels]."""
+        stages = []
+        for stage, (images, examples) in enumerate(zip(features.pyramid, exemplars, strict=True)):
+            compare = (
+                partial(self.enhanced_similarity, cast(CrossEnhancement, self.enhance[stage]))
+                if self.enhance
+                else similarity
+            )
+            stages.append(torch.stack([compare(*level) for level in zip(images, examples, strict=True)], dim=-1))
+        return stages
+
+    def enhanced_similarity(self, enhance: CrossEnhancement, image: Tensor, exemplars: Tensor) -> Tensor:
+        return similarity(*enhance(image, exemplars))
+
+    def learn_each(self, stages: list[Tensor]) -> Tensor:
+        """The similarities -> [B, K, C, H, W], one exemplar at a time."""
+        return torch.stack([self.learn([stage[:, k] for stage in stages]) for k in range(stages[0].shape[1])], dim=1)
 
     def density(self, logits: Tensor) -> Tensor:
         """[B, K, H, W] -> objects in each cell, [B, H, W]."""
@@ -78,4 +97,4 @@ class SSD(nn.Module):
     def forward(self, images: Tensor, boxes: Tensor) -> Tensor:
         """RGB in 0..255, [B, H, W, 3] with sides that are multiples of 32, and boxes [B, K, 4] -> density."""
         features = self.backbone(images)
-        return self.head.density(self.head(features, self.head.pool(features, boxes)))
+        return self.head.density(self.head(features, self.head.pool(features, boxes)).logits)

@@ -18,13 +18,19 @@ class SimilarityLearning(nn.Module):
     def __init__(self, config: Config, layer: type[CenterPivotConv4d]) -> None:
         super().__init__()
         widths = config.similarity_widths
-        self.encode = nn.ModuleList(
-            nn.Sequential(*map(layer, (levels, *widths), widths, kernels, strides))
-            for levels, kernels, strides in zip(STAGE_LEVELS, config.kernels, config.exemplar_strides, strict=True)
-        )
-        self.mix = nn.ModuleList(
-            nn.Sequential(*(layer(widths[-1], widths[-1], 3, 1) for _ in range(MIX_LAYERS))) for _ in STAGE_LEVELS[1:]
-        )
+        self.encode, self.mix = nn.ModuleList(), nn.ModuleList()
+        for stage, levels in enumerate(STAGE_LEVELS):
+            layers = (
+                (levels, *widths),
+                widths,
+                config.kernels[stage],
+                config.exemplar_strides[stage],
+                config.grids(stage),
+            )
+            self.encode.append(nn.Sequential(*map(layer, *layers)))
+        for stage in range(len(STAGE_LEVELS) - 1):
+            grid = max(config.grids(coarser)[-1] for coarser in range(stage, len(STAGE_LEVELS)))
+            self.mix.append(nn.Sequential(*(layer(widths[-1], widths[-1], 3, 1, grid) for _ in range(MIX_LAYERS))))
 
     def forward(self, stages: list[Tensor]) -> Tensor:
         """For each stage [B, H, W, g, g, levels] -> [B, C, H, W] at the finest stage's size."""

@@ -1,0 +1,101 @@
+"""How candidates compare with the examples and with each other: their class, and whether they are of another kind."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssd_deploy.checkpoint import Weights
+from ssd_deploy.export.objects import DRAWN_SIDES, FOUND_SIDES, LOOK_SIZE, MASS, SAME_AT, STRENGTH, TRAITS
+from ssd_deploy.export.objects.candidates import Candidates
+from ssd_deploy.export.tensor import Tensor, columns
+
+ANCHORS = 48  # the surest candidates stand for the photo's objects, which keeps the work linear in their number
+EVIDENCE_WEIGHT = 0.3
+AGREE_BELOW, UNLIKE_FROM = 3.0, 7.0
+LEAST_GROUP = 3.0
+
+
+def distances(these: Tensor, those: Tensor) -> Tensor:
+    """[N, D] and [A, D] -> [N, A]."""
+    squares = (these * these).sum(1, keepdims=True) + (those * those).sum(1)[None]
+    return (squares - 2.0 * (these @ those.transpose(1, 0))).relu().sqrt()
+
+
+@dataclass
+class Examples:
+    rows: Tensor  # [C, K, EXAMPLE_SIZE]; an unused place repeats the class's first example
+    used: Tensor  # [C, K, 1]
+
+    @classmethod
+    def gather(cls, described: Tensor, groups: Tensor) -> "Examples":
+        groups = groups.to_int()
+        return cls(described[(groups >= 0).where(groups, groups[:, :1])], (groups >= 0).to_float()[:, :, None])
+
+    @property
+    def looks(self) -> Tensor:
+        """[C * K, LOOK_SIZE]."""
+        return self.rows[:, :, :LOOK_SIZE].reshape(-1, LOOK_SIZE)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """[C, K, D] -> [C, D]."""
+        return (values * self.used).sum(1) / self.used.sum(1)
+
+    def nearest(self, to_each: Tensor) -> Tensor:
+        """Distances [N, C * K] -> [N, C]."""
+        return to_each.reshape(0, self.rows.size(0), -1).min(2)
+
+    def spread(self, looks: Tensor) -> Tensor:
+        """[C * K, D] -> [C]: the largest distance between two examples of a class."""
+        by_class = looks.reshape(self.rows.size(0), self.rows.size(1), -1)
+        return (by_class[:, :, None] - by_class[:, None]).norm(3).max(2).max(1)
+
+
+class Likeness:
+    def __init__(self, candidates: Candidates, examples: Examples, scorer: Weights) -> None:
+        self.candidates, self.examples = candidates, examples
+        scales = np.concatenate(
+            [np.full(t.stop - t.start, w) for t, w in zip(TRAITS.values(), scorer["traits"], strict=True)]
+        )
+        self.looks, self.example_looks = candidates.looks * scales, examples.looks * scales
+        to_classes = examples.nearest(distances(self.looks, self.example_looks))
+        odds = (-EVIDENCE_WEIGHT * (-candidates.evidence).softplus() - to_classes).op("Softmax", axis=1)
+        self.classes, self.shares = odds.argmax(1), odds.max(1)
+        self.unlikeness = to_classes.pick(self.classes)
+
+        self.sureness = candidates.is_peak.to_float() * candidates.strength.sigmoid()
+        self.anchors = self.sureness.top(self.sureness.size(0).minimum(ANCHORS))
+
+    def features(self) -> Tensor:
+        """[N, F]: each candidate beside the examples of its class, and beside the photo's surest objects."""
+        candidates, examples, classes = self.candidates, self.examples, self.classes
+        sure = self.sureness[self.anchors] * self.sureness[self.anchors]
+        weights = (sure / (sure.sum(0) + 0.1))[:, None]
+        features = []
+        for trait in TRAITS.values():
+            own, theirs = candidates.looks[:, trait], examples.looks[:, trait]
+            to_anchors = distances(own, own[self.anchors])
+            features += [examples.nearest(distances(own, theirs)).pick(classes), examples.spread(theirs)[classes]]
+            features += [to_anchors @ weights, (to_anchors[self.anchors] @ weights * weights).sum(0).like(classes)]
+        usual = examples.mean(examples.rows)[classes]
+        drawn = examples.rows[:, :, DRAWN_SIDES]
+        drawn_spread = examples.mean((drawn - examples.mean(drawn)[:, None]).abs()).mean(1)
+        features += [usual[:, STRENGTH], (usual[:, MASS] + 0.1).log(), drawn_spread[classes]]
+        features += [(candidates.sides.log() - usual[:, FOUND_SIDES]).mean(1)]
+        features += [
+            (usual[:, DRAWN_SIDES] - usual[:, FOUND_SIDES]).mean(1),
+            examples.used.sum(1).minimum(3.0)[classes],
+        ]
+        # How clear the photo is, and how much density its sure peaks hold.
+        clearness = (self.sureness * self.sureness).sum(0) / (self.sureness.sum(0) + 0.5)
+        usual_mass = (candidates.mass[self.anchors][:, None] * weights).sum(0)
+        return columns(*features, clearness.like(classes), (usual_mass + 0.1).log().like(classes))
+
+    def of_another_kind(self, chances: Tensor) -> Tensor:
+        """[N]. The examples agree, and this is one of a group that nothing in the photo links to them."""
+        examples, anchors = self.examples, self.anchors
+        agree = (examples.used.sum(1)[:, 0] >= 2.0) & (examples.spread(self.example_looks) < AGREE_BELOW)
+        is_object = (chances[anchors] > 0.5).to_float()
+        to_anchors = distances(self.looks, self.looks[anchors]) + 99.0 * (1.0 - is_object)
+        longest_step = to_anchors.maximum(self.unlikeness[anchors]).min(1).minimum(self.unlikeness)
+        fellows = (to_anchors < SAME_AT).to_float().sum(1)
+        return agree[self.classes] & (longest_step > UNLIKE_FROM) & (fellows >= LEAST_GROUP)
