@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ssd_deploy.training.scenes.compose import Scene
 from ssd_deploy.training.scenes.dice import Dice
+from ssd_deploy.training.scenes.scene import Scene
 from ssd_deploy.training.scenes.species import recolour
 
 SHOTS = 3
@@ -14,28 +14,33 @@ SHOTS = 3
 
 @dataclass(frozen=True)
 class Camera:
+    hue: float  # in turns
     saturation: float
     exposure: float
+    haze: float  # the share of the contrast that is lost
     blur: float  # the photo was taken at this many times fewer pixels a side
     grain: float
     jpeg_quality: int | None
 
     @classmethod
-    def pick(cls, dice: Dice, object_size: float, gentle: bool) -> "Camera":
+    def pick(cls, dice: Dice, object_size: float, hue: float, gentle: bool) -> "Camera":
         """A `gentle` camera keeps a real photo's look: its colours may be what tells its classes apart."""
         if gentle:
-            return cls(dice.uniform(0.8, 1.2), dice.uniform(0.8, 1.15), 1 + dice.sometimes(0.25, 1), 0, None)
+            return cls(hue, dice.uniform(0.8, 1.2), dice.uniform(0.8, 1.15), 0, 1 + dice.sometimes(0.25, 1), 0, None)
         return cls(
-            saturation=0 if dice.chance(0.08) else dice.uniform(0.6, 1.3),
-            exposure=dice.uniform(0.65, 1.2),
-            blur=1 + dice.sometimes(0.75, min(3, object_size / 9)),
-            grain=dice.sometimes(0.5, 8),
+            hue=hue,
+            saturation=0 if dice.chance(0.05) else dice.uniform(0.6, 1.3),
+            exposure=dice.uniform(0.65, 1.25),
+            haze=dice.sometimes(0.25, 0.6),
+            blur=1 + dice.sometimes(0.6, min(3, object_size / 9)),
+            grain=dice.sometimes(0.5, 6),
             jpeg_quality=dice.among(None, dice.randint(35, 95)),
         )
 
     def shoot(self, dice: Dice, pixels: np.ndarray) -> np.ndarray:
         size = pixels.shape[1::-1]
-        pixels = recolour(pixels, 0, self.saturation, self.exposure)
+        pixels = recolour(pixels, self.hue, self.saturation, self.exposure)
+        pixels = cv2.convertScaleAbs(pixels, alpha=1 - self.haze, beta=self.haze * dice.uniform(30, 230))
         pixels = cv2.resize(pixels, None, fx=1 / self.blur, fy=1 / self.blur, interpolation=cv2.INTER_AREA)
         if self.grain:
             noise = self.grain * dice.arrays.standard_normal((*pixels.shape[:2], 1), np.float32)
@@ -47,20 +52,10 @@ class Camera:
         return pixels
 
 
-def mirrored(scene: Scene) -> Scene:
-    width = scene.pixels.shape[1]
-    boxes = scene.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]
-    return Scene(scene.pixels[:, ::-1], scene.points * [-1, 1] + [width, 0], boxes)
-
-
-def transposed(scene: Scene) -> Scene:
-    return Scene(scene.pixels.swapaxes(0, 1), scene.points[:, ::-1], scene.boxes[:, [1, 0, 3, 2]])
-
-
-def drawn_boxes(dice: Dice, scene: Scene) -> np.ndarray:
-    """Three exemplars as a hand draws them, a little loose. Sometimes all are one box, which trains one-shot use."""
-    distinct = min(1 if dice.chance(0.15) else SHOTS, len(scene.boxes))
+def drawn_boxes(dice: Dice, scene: Scene, shots: int) -> np.ndarray:
+    """Exemplars as a hand draws them, a little loose. Sometimes all are one box, which trains one-shot use."""
+    distinct = min(1 if dice.chance(0.05) else shots, len(scene.boxes))
     boxes = dice.arrays.permutation(scene.boxes)[:distinct]
     looseness = dice.among(dice.uniform(-0.03, 0.05), dice.uniform(0, 0.16)) * np.array([-1, -1, 1, 1])
     boxes = boxes + np.tile(boxes[:, 2:] - boxes[:, :2], 2) * dice.arrays.normal(looseness, 0.035, boxes.shape)
-    return np.resize(boxes, (SHOTS, 4)).clip(0, np.tile(scene.pixels.shape[1::-1], 2))
+    return np.resize(boxes, (shots, 4)).clip(0, np.tile(scene.pixels.shape[1::-1], 2))

@@ -1,18 +1,24 @@
 """The model, its optimiser and one step of learning."""
 
-import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from ssd_deploy.model.backbone import Pyramid
-from ssd_deploy.model.network import SSD, Head
+from ssd_deploy.model.backbone import Features
+from ssd_deploy.model.network import SSD, Head, Maps
 from ssd_deploy.training.batches import Batch
+from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
 from ssd_deploy.training.losses import LOSSES, coarse_density
 from ssd_deploy.training.recipe import Recipe
 from ssd_deploy.training.transport import Dots
+
+STRAY_WEIGHT = 0.05  # of the density that a box on bare ground finds
+APPEARANCE_WEIGHT = 0.3
+
+Parameters = list[Tensor] | tuple[Tensor, ...]
 
 
 class _Lending(nn.Module):
@@ -22,7 +28,7 @@ class _Lending(nn.Module):
         super().__init__()
         self.head = head
 
-    def forward(self, features: Pyramid, boxes: Tensor, lenders: Tensor) -> Tensor:
+    def forward(self, features: Features, boxes: Tensor, lenders: Tensor) -> Maps:
         return self.head(features, [[level[lenders] for level in stage] for stage in self.head.pool(features, boxes)])
 
 
@@ -42,19 +48,18 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 class Learner:
     def __init__(self, head: Head, recipe: Recipe, device: torch.device, compiled: bool) -> None:
         self.model, self.recipe, self.device = SSD(head).to(device), recipe, device
-        self.kept = copy.deepcopy(head).requires_grad_(False) if recipe.average else head  # validated and saved
+        self.average = AveragedModel(head, multi_avg_fn=self._update_average) if recipe.average else None
         self.mixed_precision = has_fast_bfloat16(device)
-        self._features, self._logits = self.model.backbone.forward, _Lending(head).forward
+        self._features, self._maps = self.model.backbone.forward, _Lending(head).forward
         if torch.distributed.is_initialized():
-            self._logits = DistributedDataParallel(_Lending(head))
+            self._maps = DistributedDataParallel(_Lending(head), find_unused_parameters=recipe.enhancement_every > 1)
         if compiled:
             self._features = torch.compile(self._features, dynamic=False)
-            self._logits = torch.compile(self._logits, dynamic=False)
+            self._maps = torch.compile(self._maps, dynamic=False)
 
-        groups: dict[tuple[float, bool], list[Tensor]] = {}
+        groups: dict[tuple[float, bool], list[tuple[str, Tensor]]] = {}
         for name, parameter in head.named_parameters():
-            share = recipe.enhancement_rates[int(name.split(".")[1])] if name.startswith("enhance") else 1
-            groups.setdefault((share, parameter.ndim > 1), []).append(parameter)
+            groups.setdefault((recipe.rate_share(name), parameter.ndim > 1), []).append((name, parameter))
         self.optimiser = torch.optim.AdamW(
             [
                 {"params": parameters, "share": share, "weight_decay": recipe.weight_decay * decays}
@@ -64,45 +69,79 @@ class Learner:
             fused=True,
         )
 
+    @property
+    def kept(self) -> Head:
+        """The weights that are validated and saved."""
+        return self.average.module if self.average else self.model.head  # type: ignore[return-value]
+
     def step(self, batch: Batch, learning_rate: float, number: int) -> StepResult:
-        images, boxes, lenders, xy, owners = (torch.as_tensor(a).to(self.device, non_blocking=True) for a in batch)
-        head, dots = self.model.head, Dots(xy, owners)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            logits = self._logits(self._features(images), boxes, lenders)
-        density = coarse_density(logits, head.config.output_stride, head.config.density_scale)
-        loss = LOSSES[self.recipe.loss](density, dots, boxes[lenders]).mean()
+        self.model.head.enhance.requires_grad_(number % self.recipe.enhancement_every == 0)
+        loss, count_error = self.loss(batch)
         self.optimiser.zero_grad()
         loss.backward()
         # The gradients are already averaged over the processes, so all of them skip the same steps.
-        applied = bool(nn.utils.clip_grad_norm_(head.parameters(), self.recipe.clip).isfinite())
+        applied = bool(nn.utils.clip_grad_norm_(self.model.head.parameters(), self.recipe.clip).isfinite())
         if applied:
             for group in self.optimiser.param_groups:
                 group["lr"] = learning_rate * group["share"]
             self.optimiser.step()
-            if self.kept is not head:
-                self._average(min(self.recipe.average, (1 + number) / (10 + number)))
-        count_error = (density.detach().sum((1, 2)) - dots.counts(len(images))).abs().mean()
+            if self.average:
+                self.average.update_parameters(self.model.head)
         return StepResult(loss.item(), count_error.item(), applied)
 
-    @torch.no_grad()
-    def _average(self, decay: float) -> None:
-        for mean, current in zip(self.kept.parameters(), self.model.head.parameters(), strict=True):
-            mean.lerp_(current, 1 - decay)
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the mean error of the density's sum."""
+        given = {name: torch.as_tensor(a).to(self.device, non_blocking=True) for name, a in batch._asdict().items()}
+        images, lenders, config = given["images"], given["lenders"], self.model.head.config
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
+            maps = self._maps(self._features(images), given["boxes"], lenders)
+
+        dots, on_object = Dots(given["dots"], given["dot_images"]), given["on_object"][lenders, :, None, None]
+        counts = dots.counts(len(images))
+        each = coarse_density(maps.logits, config.output_stride, config.density_scale)
+        density = (each * on_object).sum(1) / on_object.sum(1).clamp(min=1)
+        losses = LOSSES[self.recipe.loss](density, dots, given["boxes"][lenders])
+        losses = losses + STRAY_WEIGHT * (each * ~on_object).sum((1, 2, 3))
+        if maps.objects is not None and maps.appearance is not None:
+            targets, size = (
+                (given["closeness"], given["owners"]),
+                images.new_tensor(images.shape[2:0:-1], dtype=each.dtype),
+            )
+            found = centre_loss(maps.objects[:, 0], *targets, len(dots.xy))
+            boxed = box_loss(maps.objects[:, 1:], *targets, given["extents"])
+            losses = losses + (found + boxed) / (counts + 10).sqrt()
+            losses = losses + APPEARANCE_WEIGHT * appearance_loss(
+                maps.appearance, given["things"], given["kinds"], size
+            )
+        return losses.mean(), (density.detach().sum((1, 2)) - counts).abs().mean()
+
+    def _update_average(self, means: Parameters, current: Parameters, updates: Tensor | int) -> None:
+        """Early on it forgets faster, or the first weights would linger."""
+        decay = min(self.recipe.average, (1 + int(updates)) / (10 + int(updates)))
+        get_ema_multi_avg_fn(decay)(means, current, updates)
 
     def state(self) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-        for (name, parameter), mean in zip(self.model.head.named_parameters(), self.kept.parameters(), strict=True):
-            entries = {"value": parameter, **self.optimiser.state.get(parameter, {})}
-            if mean is not parameter:
-                entries["mean"] = mean
-            tensors |= {f"{name}/{key}": tensor for key, tensor in entries.items()}
+        """By `PARAMETER/PART`, where a part is the `value`, its running `mean`, or an entry of the optimiser's."""
+        tensors = {f"{name}/value": value for name, value in self.model.head.state_dict().items()}
+        if self.average:
+            tensors |= {f"{name}/mean": value for name, value in self.kept.state_dict().items()}
+        names = self._optimised_names()
+        for index, parts in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{names[index]}/{part}": value for part, value in parts.items()}
         return tensors
 
-    @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        for (name, parameter), mean in zip(self.model.head.named_parameters(), self.kept.parameters(), strict=True):
-            mean.copy_(tensors.get(f"{name}/mean", tensors[f"{name}/value"]))
-            parameter.copy_(tensors[f"{name}/value"])
-            if f"{name}/step" in tensors:
-                moments = ("step", "exp_avg", "exp_avg_sq")
-                self.optimiser.state[parameter] = {k: tensors[f"{name}/{k}"].to(self.device).clone() for k in moments}
+        parts: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            name, part = key.split("/")
+            parts.setdefault(name, {})[part] = tensor
+        values = {name: own.pop("value") for name, own in parts.items()}
+        self.kept.load_state_dict({name: own.pop("mean", values[name]) for name, own in parts.items()})
+        self.model.head.load_state_dict(values)
+        moments = {index: parts[name] for index, name in enumerate(self._optimised_names()) if parts[name]}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        if self.average and moments:
+            self.average.n_averaged.fill_(max(int(own["step"]) for own in moments.values()))
+
+    def _optimised_names(self) -> list[str]:
+        return [name for group in self.optimiser.param_groups for name in group["param_names"]]

@@ -14,6 +14,7 @@ import torch.distributed as distributed
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from ssd_deploy.checkpoint import Weights
 from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import SSDError
 from ssd_deploy.files import log
@@ -21,7 +22,7 @@ from ssd_deploy.model.network import SSD
 from ssd_deploy.runtime.backends.pytorch import TorchBackend
 from ssd_deploy.runtime.counting.counter import Counter
 from ssd_deploy.runtime.measure.evaluation import evaluate
-from ssd_deploy.training.batches import Batches, single_threaded
+from ssd_deploy.training.batches import Batches, start_worker
 from ssd_deploy.training.learner import Learner, StepResult
 from ssd_deploy.training.run_folder import Progress, RunFolder, SavedState
 
@@ -39,6 +40,7 @@ class Loop:
     folder: RunFolder
     progress: Progress
     notes: dict[str, object]
+    scorer: Weights
     workers: int
     save_every: int | None
 
@@ -103,7 +105,7 @@ class Loop:
             batch_size=None,
             sampler=itertools.count(self.progress.step),
             num_workers=self.workers,
-            worker_init_fn=single_threaded,
+            worker_init_fn=start_worker,
             pin_memory=self.learner.device.type == "cuda",
         )
 
@@ -146,10 +148,12 @@ class Loop:
     def _save(self, validate: bool) -> None:
         progress, checkpoint = self.progress, self.learner.kept.to_checkpoint()
         checkpoint.notes = self.notes | {"step": progress.step, "recipe": asdict(self.recipe)}
+        checkpoint.scorer = self.scorer
         is_best = progress.best_mae is None
         if validate:
             model = SSD(self.learner.kept, self.learner.model.backbone)
-            scores = evaluate(Counter(backend=TorchBackend(model, str(self.learner.device))), self.validation).scores()
+            backend = TorchBackend(model, str(self.learner.device), self.scorer)
+            scores = evaluate(Counter(backend=backend), self.validation).scores()
             progress.rows[-1] |= {"val_mae": scores["mae"], "val_rmse": scores["rmse"]}
             checkpoint.notes["val_mae"] = scores["mae"]
             if is_best := progress.best_mae is None or scores["mae"] < progress.best_mae:

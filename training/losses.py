@@ -26,8 +26,8 @@ class _RevivingReLU(torch.autograd.Function):
 
 
 def coarse_density(logits: Tensor, output_stride: int, density_scale: float) -> Tensor:
-    """[B, K, H, W] -> the density at `STRIDE`. Gradients that would raise a dead output pass its ReLU."""
-    density = _RevivingReLU.apply(logits).mean(1) / density_scale
+    """[B, K, H, W] -> each exemplar's density at `STRIDE`. Gradients that would raise a dead output pass its ReLU."""
+    density = _RevivingReLU.apply(logits) / density_scale
     return F.avg_pool2d(density, STRIDE // output_stride, divisor_override=1)
 
 

@@ -13,6 +13,9 @@ class Recipe:
     loss: str  # a key of losses.LOSSES
     epochs: int | None = None  # given: whole photos in epochs, with the rate falling by 0.95 after each
     enhancement_rates: tuple[float, ...] = (1, 1, 1)  # by stage, as shares of the learning rate
+    locator_rate: float = 1  # likewise
+    enhancement_every: int = 1  # it learns on every Nth step; the others skip a quarter of the work
+    shots: tuple[int, ...] = (3,)  # exemplars of each crop, step after step
     beta2: float = 0.999
     warmup: int = 0
     crops: tuple[int, ...] = (384,)
@@ -20,6 +23,12 @@ class Recipe:
     average: float = 0.0  # decay of the running mean of the weights that is validated and saved; 0 keeps none
     minutes: float | None = None
     seed: int = 0
+
+    def rate_share(self, parameter: str) -> float:
+        block, place = parameter.split(".")[:2]
+        return (
+            self.enhancement_rates[int(place)] if block == "enhance" else self.locator_rate if block == "locator" else 1
+        )
 
     def rate_factor(self, step: int, progress: float, steps_per_epoch: int) -> float:
         if self.epochs:
@@ -33,6 +42,7 @@ COMPACT = Recipe(
     batch_size=32,
     learning_rate=1.5e-3,
     enhancement_rates=(2 / 15, 1 / 15, 1 / 30),
+    locator_rate=3,
     weight_decay=0.05,
     beta2=0.98,
     clip=1,
@@ -40,7 +50,16 @@ COMPACT = Recipe(
     warmup=60,
     real_share=0.22,
 )
-FINE_TUNE = replace(COMPACT, steps=300, batch_size=4, learning_rate=3e-4, warmup=15, real_share=1.0)
+FINE_TUNE = replace(
+    COMPACT,
+    steps=300,
+    batch_size=4,
+    learning_rate=3e-4,
+    warmup=15,
+    real_share=1.0,
+    enhancement_every=4,
+    shots=(3, 2, 1, 3, 2),
+)
 
 
 def default_recipe(preset: str, fine_tuning: bool) -> Recipe:

@@ -1,12 +1,16 @@
-"""`ssd-deploy train`."""
+"""`ssd-deploy train` and `fit-objects`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from ssd_deploy.cli.options import Device, LabelSources
+from ssd_deploy.cli.options import Device, LabelSources, Overwrite
 from ssd_deploy.errors import require
+from ssd_deploy.outputs import is_checkpoint, refuse_foreign, refuse_overwriting
+
+Cutouts = Annotated[list[Path] | None, Option(help="A folder of cut-outs with alpha, for composed scenes.")]
+Backgrounds = Annotated[list[Path] | None, Option(help="A folder of photos, for composed scenes.")]
 
 
 def train(
@@ -25,8 +29,8 @@ def train(
     val: Annotated[list[Path] | None, Option(help="Validate on this folder, not on the data's val split.")] = None,
     labels: LabelSources = None,
     exclude: Annotated[list[str] | None, Option(metavar="CLASS", help="Leave this class out.")] = None,
-    cutouts: Annotated[list[Path] | None, Option(help="A folder of cut-outs with alpha, for composed scenes.")] = None,
-    backgrounds: Annotated[list[Path] | None, Option(help="A folder of photos, for composed scenes.")] = None,
+    cutouts: Cutouts = None,
+    backgrounds: Backgrounds = None,
     real_share: Annotated[float | None, Option(min=0, max=1, help="The share of crops from labelled photos.")] = None,
     crop: Annotated[list[int] | None, Option(help="The side of a crop. Repeat it to mix sizes.")] = None,
     average: Annotated[
@@ -40,6 +44,9 @@ def train(
         int | None, Option(min=0, help="Loader processes. Default: none on a CPU, all cores on a GPU.")
     ] = None,
     save_every: Annotated[int | None, Option(min=1, metavar="STEPS", help="Default: once a minute.")] = None,
+    fit_images: Annotated[
+        int | None, Option(min=0, help="Images to fit the object stage on at the end. Default: an eighth of the run's.")
+    ] = None,
 ) -> None:
     """Train a model, or fine-tune the default one on your own photos."""
     require("torch", "train")
@@ -73,5 +80,33 @@ def train(
         device=device,
         workers=workers,
         save_every=save_every,
+        fit_images=fit_images,
     )
     print(train(run))
+
+
+def fit_objects(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint.")],
+    out: Annotated[Path, Option(help="The checkpoint with its new object stage.")],
+    data: Annotated[
+        list[Path] | None, Argument(help="Folders of labelled photos; their train splits are used.")
+    ] = None,
+    images: Annotated[int, Option(min=8, help="How many crops and scenes to fit on.")] = 2000,
+    real_share: Annotated[float, Option(min=0, max=1, help="The share of them from labelled photos.")] = 0.5,
+    cutouts: Cutouts = None,
+    backgrounds: Backgrounds = None,
+    labels: LabelSources = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit a checkpoint's object stage anew: the scorer that turns its maps into whole objects."""
+    require("torch", "train")
+    from ssd_deploy.checkpoint import model_path
+    from ssd_deploy.datasets import read_datasets
+    from ssd_deploy.training.fit_objects import fit_objects
+    from ssd_deploy.training.scenes.materials import Materials
+
+    refuse_overwriting([out], [source := model_path(checkpoint)])
+    refuse_foreign(out, is_checkpoint, overwrite)
+    sets = [dataset.split("train") for dataset in read_datasets(data or [], labels or ())]
+    fit_objects(source, sets, Materials.load(cutouts or [], backgrounds or []), real_share, images).save(out)
+    print(out)

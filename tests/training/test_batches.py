@@ -11,7 +11,7 @@ from ssd_deploy.training.recipe import COMPACT, FINE_TUNE, PAPER
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.species import Species
+from ssd_deploy.training.scenes.species import Look, Species
 from tests.support import write_discs
 
 
@@ -35,11 +35,12 @@ def test_composed_batches_are_sound_varied_and_repeatable(with_materials, coins,
 
 
 def test_scene_labels_lie_on_their_objects():
-    magenta = Species("test", [np.full((20, 20, 4), (255, 0, 255, 255), np.uint8)], 0, 0, 0, 0)
+    magenta = Species("test", [Look(np.full((20, 20, 4), (255, 0, 255, 255), np.uint8), kind=1, unit=20)])
     hits = []
     for seed in range(12):
         scene = compose(Dice(seed), Materials(), magenta, 160, 24)
         hits += [scene.pixels[int(y), int(x), 1] < 30 for x, y in scene.points]
+        assert ((scene.extents[:, :2] <= scene.points) & (scene.points <= scene.extents[:, 2:])).all()
     assert len(hits) > 100 and np.mean(hits) > 0.95
 
 
@@ -53,5 +54,14 @@ def test_labels_follow_real_photos_through_scaling_and_flips(preset, recipe, sha
         assert batch.images.shape[1:3] == shape  # 24-pixel boxes: the paper enlarges by 5/3
         x, y = batch.dots.astype(int).T
         assert (batch.images[batch.dot_images, y, x, 0] > 150).all()
-        x, y = batch.boxes.reshape(4, 3, 2, 2).mean(2).astype(int).transpose(2, 0, 1)
-        assert (batch.images[np.arange(4)[:, None], y, x, 0] > 150).all()
+        assert batch.extents.reshape(-1, 2, 2).mean(1) == pytest.approx(batch.dots, abs=0.01)
+        x, y = batch.boxes.reshape(4, -1, 2, 2).mean(2).astype(int).transpose(2, 0, 1)
+        assert (batch.images[batch.lenders[:, None], y, x, 0] > 150).all()
+
+
+def test_a_photo_that_holds_nothing_is_trained_on_with_anothers_boxes(tmp_path):
+    samples = read_dataset(write_discs(tmp_path / "discs", images=1)).samples
+    Image.new("RGB", (128, 128), "blue").save(empty := tmp_path / "empty.png")
+    batches = Batches([samples], Materials(), PRESETS["compact"], FINE_TUNE, empty_photos=[empty])
+    blue = [e for step in range(6) for e in batches.examples(step) if e.scene.pixels[..., 2].mean() > 150]
+    assert blue and all(example.borrows and not len(example.scene.points) for example in blue)

@@ -1,4 +1,5 @@
 import csv
+import os
 import signal
 import subprocess
 import sys
@@ -9,8 +10,14 @@ import pytest
 import torch
 
 from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.datasets import read_dataset
 from ssd_deploy.files import DEFAULT_MODEL
+from ssd_deploy.model.fused import FusedHead
 from ssd_deploy.training import losses
+from ssd_deploy.training.batches import Batches
+from ssd_deploy.training.learner import Learner
+from ssd_deploy.training.run_folder import RunFolder
+from ssd_deploy.training.scenes.materials import Materials
 from tests.support import run, start, wait_until, write_discs
 
 SMALL = "--batch-size", "2", "--crop", "96", "--device", "cpu"
@@ -52,7 +59,11 @@ def test_the_paper_preset_trains_exports_and_counts():
     run("train", "discs/train", "--out", "run", *words)
     assert Checkpoint.load(Path("run/model.safetensors"), weights=False).notes["recipe"]["loss"] == "generalized"
     run("export", "run", "--onnx")
-    assert run("count", "--example", "--model", "run/model.onnx", "--json").rows[0]["count"] > 0
+    exported, plain = (
+        run("count", "--example", "--json", "--model", *words).rows[0]["count"]
+        for words in (["run/model.onnx"], ["run", "--backend", "torch"])
+    )
+    assert exported == pytest.approx(plain, rel=1e-3) and plain > 1
 
 
 def test_ablations_a_time_budget_and_scenes_alone():
@@ -62,13 +73,24 @@ def test_ablations_a_time_budget_and_scenes_alone():
     assert [row["seconds"] >= 1.2 for row in log("run")][-2:] in ([True], [False, True])
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_resumes_to_the_same_weights(how):
     words = "train", "discs/train", "--init", "default", "--steps", "12", "--average", "0.9", *SMALL
-    process = start(*words, "--out", "stopped", "--save-every", "3", stderr=subprocess.PIPE)
+    process = start(
+        *words,
+        "--out",
+        "stopped",
+        "--save-every",
+        "3",
+        "--workers",
+        "1",
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
     wait_until(Path("stopped/log.csv").exists, process)
-    process.send_signal(how)
-    assert "Traceback" not in process.communicate()[1]
+    os.killpg(process.pid, how)  # the loader gets it too, as from a terminal or a scheduler
+    said = process.communicate()[1]
+    assert "Traceback" not in said and ("Saved at step" in said) == (how != signal.SIGKILL)
     assert process.returncode and log("stopped")[-1]["step"] < 12
     assert "--resume" in run(*words, "--out", "stopped", ok=False).err
     run("train", "discs/train", "--out", "stopped", "--resume", "--device", "cpu")
@@ -88,18 +110,36 @@ def test_a_step_that_is_not_finite_is_skipped_and_reported(monkeypatch):
     assert all(np.array_equal(value, default.weights[name]) for name, value in kept.weights.items())
 
 
-def test_two_processes_learn_from_both_their_batches():
-    words = "train", "discs", "--init", "default", "--steps", "2", "--crop", "96", "--device", "cpu"
+def test_two_processes_average_their_gradients():
+    words = (
+        "train",
+        "discs",
+        "--init",
+        "default",
+        "--steps",
+        "1",
+        "--crop",
+        "96",
+        "--device",
+        "cpu",
+        "--batch-size",
+        "4",
+    )
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"
     local = "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"
-    subprocess.run(
-        [*torchrun, *local, "-m", "ssd_deploy", *words, "--out", "two", "--batch-size", "4"], check=True, timeout=240
-    )
-    run(*words, "--out", "one", "--batch-size", "2")
-    two, one = log("two"), log("one")
-    assert two[0]["loss"] == pytest.approx(one[0]["loss"], rel=0.02), "the first process sees the same first batch"
-    assert [row["step"] for row in two] == [1, 2] and "val_mae" in two[-1]
-    assert np.abs(weights("two") - weights("one")).mean() > 1e-7
+    subprocess.run([*torchrun, *local, "-m", "ssd_deploy", *words, "--out", "two"], check=True, timeout=240)
+    state = RunFolder(Path("two")).load_state()
+    assert "val_mae" in log("two")[-1]
+
+    head, gradients = FusedHead.from_checkpoint(Checkpoint.load(DEFAULT_MODEL)), []
+    learner, sets = Learner(head, state.recipe, torch.device("cpu"), False), [read_dataset("discs").split("train")]
+    for rank in range(2):
+        loss, _ = learner.loss(Batches(sets, Materials(), head.config, state.recipe, rank, 2)[0])
+        gradients.append(torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(head.parameters()))]))
+    # After one step, Adam's first moment points the way of the gradient that it was given.
+    applied = torch.cat([state.tensors[f"{name}/exp_avg"].ravel() for name, _ in head.named_parameters()])
+    first, second, mean = (torch.cosine_similarity(applied, g, 0) for g in (*gradients, sum(gradients)))
+    assert max(first, second) < 0.98 and mean > 0.995
 
 
 def test_faults_are_named_before_training_starts():

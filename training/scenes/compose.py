@@ -1,95 +1,102 @@
 """Paint one scene, and read its labels from what stays visible."""
 
 import math
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from ssd_deploy.training.scenes import grounds, layouts
 from ssd_deploy.training.scenes.dice import Dice
-from ssd_deploy.training.scenes.layouts import arrange
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.species import Species, invent
+from ssd_deploy.training.scenes.scene import COUNTED_FROM, Scene
+from ssd_deploy.training.scenes.species import Look, Species, invent
 
-MOST_OBJECTS = 900
-COUNTED_FROM = 0.15  # the visible share from which a person would count an object
-EXEMPLAR_FROM = 0.75
+MOST_OBJECTS = 700
+EXEMPLAR_FROM = 0.75  # visible share
+EASY_SHARE = 0.14
+BUNDLE_SHARE = 0.1  # of the scenes of round solids
+FAINT_SHARE = 0.25  # of the scenes on bare ground have objects of nearly its colour
+LEAST_CONTRAST = 7  # grey levels between an object and its ground; a person could not count fainter ones
 
-
-@dataclass
-class Scene:
-    pixels: np.ndarray  # uint8 [H, W, 3]
-    points: np.ndarray  # [N, 2]
-    boxes: np.ndarray  # [M, 4]: objects that would make fair exemplars
+Cast = list[tuple[np.ndarray, Species]]  # each object's row of a layout, and its species
 
 
 def compose(dice: Dice, materials: Materials, species: Species, side: int, size: float, shunned: str = "") -> Scene:
     """`size` is the objects' typical side. No distractor is of the `shunned` family."""
-    canvas = _ground(dice, materials, side, size)
-    places = arrange(dice, species, side, size)
-    inside = _patch(dice, canvas, size)
-    places = places[_on(inside, places)]
-    others = [invent(dice, materials) for _ in range(dice.among(0, 0, 1, 1, 2))]
-    others = [other for other in others if other.family not in (species.family, shunned)]
-
-    cast = [(place, species) for place in places]
-    for other in others:
-        if dice.chance(0.35):
-            share = dice.uniform(0.1, 0.6)
-            cast = [(place, other if dice.chance(share) else kind) for place, kind in cast]
-        else:
-            extra = arrange(dice, other, side, max(16, size * dice.log_uniform(0.6, 2.5)))
-            extra = extra[~_on(inside, extra)] if dice.chance(0.5) else dice.arrays.permutation(extra)[:5]
-            cast = [(place, other) for place in extra] + cast
+    easy = dice.chance(EASY_SHARE)
+    canvas, cluttered = _ground(dice, materials, species, side, size, easy)
+    inside = grounds.add_plate(dice, canvas, size)
+    _set_contrast(dice, canvas, inside, species, may_be_faint=not cluttered)
+    if not easy and not cluttered:
+        grounds.add_markings(dice, canvas, size, species.colour)
+    bundled = not easy and species.family == "solid" and np.ptp(species.proportions) < 0.1 and dice.chance(BUNDLE_SHARE)
+    layout = layouts.apart if easy else layouts.bundle if bundled else layouts.any_layout
+    places = layout(dice, species, side, size)
+    cast = [(place, species) for place in places[_on(inside, places)]]
+    if bundled:
+        _paint_shafts(dice, canvas, cast)
+    for _ in range(0 if easy else dice.among(0, 0, 1, 1, 2)):
+        if (other := invent(dice, materials)).family not in (species.family, shunned):
+            cast = _with_distractors(dice, cast, other, inside, size)
     cast = cast[-MOST_OBJECTS:]
 
     owner = np.zeros((side, side), np.int32)
-    shadow = dice.sometimes(0.7, 0.7)
-    areas = [_paint(dice, canvas, owner, number, *member, shadow) for number, member in enumerate(cast, 1)]
+    shadow = 0 if species.opacity < 1 else dice.sometimes(0.6, 0.7)
+    looks = [dice.choice(kind.looks) for _, kind in cast]
+    areas = [_paint(dice, canvas, owner, i + 1, looks[i], *member, shadow) for i, member in enumerate(cast)]
     canvas *= 1 + dice.sometimes(0.6, 0.2) * dice.clouds(side, 3)
-    wanted = np.array([False] + [kind is species for _, kind in cast])
-    return Scene(canvas.clip(0, 255).astype(np.uint8), *_labels(owner, np.array([1, *areas]), wanted))
+
+    visible, centres, extents = _visible_parts(owner, len(cast))
+    counted = (visible > COUNTED_FROM * np.array(areas)) & (visible >= 8)
+    clear = counted & (visible > EXEMPLAR_FROM * np.array(areas))
+    wanted = np.array([kind is species for _, kind in cast], bool)
+    fair = wanted & (clear if (wanted & clear).sum() >= 3 else counted)
+    return Scene(
+        pixels=canvas.clip(0, 255).astype(np.uint8),
+        points=centres[wanted & counted],
+        extents=extents[wanted & counted],
+        boxes=extents[fair],
+        things=centres[clear],
+        kinds=np.array([look.kind for look in looks], int)[clear],
+        bare=np.empty((0, 2)) if cluttered else _bare_places(dice, owner, size),
+    )
 
 
-def _ground(dice: Dice, materials: Materials, side: int, size: float) -> np.ndarray:
-    roll = dice.random()
-    if roll < 0.25:
-        # Whole photos, shrunk until the things in them are about as large as the objects: real clutter.
-        tiles = int(np.clip(round(side / size / dice.uniform(3, 10)), 1, 4))
-        rows = [
-            [materials.texture(dice, side // tiles + 1, side // tiles + 1, 0.6) for _ in range(tiles)]
-            for _ in range(tiles)
-        ]
-        return np.vstack([np.hstack(row) for row in rows])[:side, :side].copy()
-    if roll < 0.52:
-        return cv2.blur(materials.texture(dice, side, side, 0.15), (dice.among(1, 1, 5, 15),) * 2)
-    if roll < 0.66:
-        return np.full((side, side, 3), dice.among(255, 245, 128, 8), np.float32)
-    grain = dice.sometimes(0.5, 0.12) * dice.clouds(side, side // 4)
-    ground = dice.colour() * (1 + dice.uniform(0, 0.2) * dice.clouds(side, 4) + grain)
-    if dice.chance(0.3):
-        shelves = (np.arange(side) + dice.randrange(side)) % dice.randint(20, 140) < dice.randint(1, 6)
-        ground[shelves] = dice.colour()
-    return ground
+def _ground(
+    dice: Dice, materials: Materials, species: Species, side: int, size: float, easy: bool
+) -> tuple[np.ndarray, bool]:
+    """The ground, and whether it shows things of its own."""
+    if easy:
+        return grounds.plain(dice, side), False
+    odds = (4, 1, 1, 4) if species.family == "tuft" else (2.2, 2, 4, 1.8)
+    (name,) = dice.choices(("clutter", "close up", "plain", "rough"), odds)
+    if name == "clutter":
+        return grounds.clutter(dice, materials, side, size), True
+    if name == "close up":
+        return grounds.close_up(dice, materials, side), True
+    ground = grounds.plain(dice, side) if name == "plain" else grounds.rough(dice, side, size, species.colour)
+    return ground, False
 
 
-def _patch(dice: Dice, canvas: np.ndarray, size: float) -> np.ndarray:
-    """The mask of where objects lie: everywhere, or on a plate or tray that may be small in an empty scene."""
-    side = len(canvas)
-    if dice.chance(0.42):
-        return np.ones((side, side), bool)
-    y, x = np.ogrid[:side, :side]
-    reach = dice.among(0.2, 0.4, 0.5, 0.5) * side
-    offsets = [
-        np.abs(axis - dice.uniform(0.3, 0.7) * side) / max(dice.uniform(0.6, 1.1) * reach, 1.2 * size)
-        for axis in (x, y)
-    ]
-    distance = np.maximum(*offsets) if dice.chance(0.5) else np.hypot(*offsets)
-    if dice.chance(0.5):
-        edge = 1 + dice.uniform(0.4, 1) * size / reach
-        canvas[distance < edge + dice.uniform(0.02, 0.1)] = dice.colour()
-        canvas[distance < edge] = dice.colour()
-    return distance < 1
+def _set_contrast(dice: Dice, canvas: np.ndarray, inside: np.ndarray, species: Species, may_be_faint: bool) -> None:
+    ground, grain = (values.ravel() for values in cv2.meanStdDev(canvas, mask=inside.astype(np.uint8)))
+    least = (LEAST_CONTRAST + grain.mean() / 2) / species.opacity
+    too_faint = np.abs(ground - species.colour).max() < least
+    if too_faint or (may_be_faint and dice.chance(FAINT_SHARE)):
+        away = dice.arrays.normal(dice.among(-1, 1), 0.5, 3)
+        away *= least * dice.uniform(1, 3) / np.abs(away).max()
+        away *= 1 if 0 < (species.colour + away).mean() < 250 else -1
+        canvas += (species.colour + away - ground).astype(np.float32)
+
+
+def _with_distractors(dice: Dice, cast: Cast, other: Species, inside: np.ndarray, size: float) -> Cast:
+    """Objects of another species take the places of some, or lie around and under them."""
+    if dice.chance(0.35):
+        share = dice.uniform(0.1, 0.6)
+        return [(place, other if dice.chance(share) else kind) for place, kind in cast]
+    extra = layouts.any_layout(dice, other, len(inside), max(16, size * dice.log_uniform(0.6, 2.5)))
+    extra = extra[~_on(inside, extra)] if dice.chance(0.5) else dice.arrays.permutation(extra)[:5]
+    return [(place, other) for place in extra] + cast
 
 
 def _on(mask: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -97,46 +104,65 @@ def _on(mask: np.ndarray, places: np.ndarray) -> np.ndarray:
     return mask[y, x]
 
 
+def _paint_shafts(dice: Dice, canvas: np.ndarray, cast: Cast) -> None:
+    """The bars or logs whose ends the objects are. They fill the gaps between the ends."""
+    recession = dice.arrays.normal(0, dice.among(0.3, 1.5, 3), 2)
+    for (x, y, size, _), species in cast:
+        far = np.array([x, y]) + recession * size
+        colour = (species.colour * dice.uniform(0.05, 0.55)).tolist()
+        cv2.line(canvas, (round(x), round(y)), far.round().astype(int).tolist(), colour, max(1, round(size)))
+
+
 def _paint(
-    dice: Dice, canvas: np.ndarray, owner: np.ndarray, number: int, place: np.ndarray, species: Species, shadow: float
+    dice: Dice,
+    canvas: np.ndarray,
+    owner: np.ndarray,
+    number: int,
+    look: Look,
+    place: np.ndarray,
+    species: Species,
+    shadow: float,
 ) -> float:
     """Returns the area that the object would cover with nothing in front of it."""
-    look = dice.choice(species.looks)
-    size = place[2] * math.exp(dice.gauss(0, species.size_spread))
-    while size < 0.55 * math.sqrt(look.shape[0] * look.shape[1]) and min(look.shape[:2]) >= 4:
-        look = cv2.resize(look, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    half = np.array(look.shape[1::-1]) / 2
-    scale, stretch = size / (2 * math.sqrt(half.prod())), math.exp(dice.gauss(0, species.stretch))
-    angle = species.heading + dice.uniform(-species.spin, species.spin)
-    matrix = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * scale
+    centre, size, brightness = place[:2], place[2], np.float32(place[3])
+    picture, scale = look.pixels, size / look.unit
+    area = max(1.0, look.area * scale**2)
+    while scale < 0.55 and min(picture.shape[:2]) >= 4:
+        picture, scale = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 2 * scale
+    half, stretch = np.array(picture.shape[1::-1]) / 2, math.exp(dice.gauss(0, species.stretch))
+    matrix = layouts.rotation(species.heading + dice.uniform(-species.spin, species.spin)) * scale
     matrix *= [stretch, 1 / stretch]
 
     reach = np.abs(matrix) @ half + size / 5
-    (left, top), (right, bottom) = np.array([place[:2] - reach, place[:2] + reach + 1]).clip(0, len(canvas)).astype(int)
+    (left, top), (right, bottom) = np.array([centre - reach, centre + reach + 1]).clip(0, len(canvas)).astype(int)
     if min(right - left, bottom - top) > 1:
-        shift = place[:2] - (left, top) - matrix @ half
-        warped = cv2.warpAffine(look, np.column_stack([matrix, shift]), (right - left, bottom - top))
-        alpha = warped[..., 3:] * np.float32(1 / 255)
+        shift = centre - (left, top) - matrix @ half
+        warped = cv2.warpAffine(picture, np.column_stack([matrix, shift]), (right - left, bottom - top))
+        alpha = warped[..., 3:] * np.float32(species.opacity / 255)
         window = canvas[top:bottom, left:right]
         if shadow:
             blur = int(size / 5) + 2
             cast = cv2.blur(alpha, (blur, blur), anchor=(blur // 2, blur - 1), borderType=cv2.BORDER_CONSTANT)
             window *= 1 - shadow * cast[..., None]
-        window += (warped[..., :3] * np.float32(place[3]) - window) * alpha
+        window += (warped[..., :3] * brightness - window) * alpha
         owner[top:bottom, left:right][warped[..., 3] > 127] = number
-    return max(1.0, np.count_nonzero(look[..., 3] > 127) * scale**2)
+    return area
 
 
-def _labels(owner: np.ndarray, areas: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centre of each wanted object's visible part, and the boxes of the least hidden."""
-    y, x = np.nonzero(wanted[owner])
-    numbers = owner[y, x]
-    visible = np.bincount(numbers, minlength=len(areas))
-    counted = (visible > COUNTED_FROM * areas) & (visible >= 8)
-    centres = np.column_stack([np.bincount(numbers, axis + 0.5, len(areas)) for axis in (x, y)])
-    boxes = np.tile([len(owner), len(owner), 0, 0], (len(areas), 1))
+def _visible_parts(owner: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The area, centre and box of what shows of each object. `owner` numbers them from 1."""
+    y, x = np.nonzero(owner)
+    index = owner[y, x] - 1
+    areas = np.bincount(index, minlength=count)
+    centres = np.column_stack([np.bincount(index, axis + 0.5, count) for axis in (x, y)]) / areas.clip(1)[:, None]
+    boxes = np.tile([len(owner), len(owner), 0, 0], (count, 1))
     for column, axis in enumerate((x, y)):
-        np.minimum.at(boxes[:, column], numbers, axis)
-        np.maximum.at(boxes[:, column + 2], numbers, axis + 1)
-    clear = counted & (visible > EXEMPLAR_FROM * areas)
-    return centres[counted] / visible[counted, None], boxes[clear if clear.sum() >= 3 else counted].astype(float)
+        np.minimum.at(boxes[:, column], index, axis)
+        np.maximum.at(boxes[:, column + 2], index, axis + 1)
+    return areas, centres, boxes.astype(float)
+
+
+def _bare_places(dice: Dice, owner: np.ndarray, size: float) -> np.ndarray:
+    half = min(round(0.7 * size), len(owner) // 2 - 1)
+    tries = dice.arrays.integers(half, len(owner) - half, (12, 2))
+    return tries[[not owner[y - half : y + half, x - half : x + half].any() for x, y in tries]].astype(float)

@@ -28,6 +28,10 @@ class Dice(random.Random):
         """The strength of an effect that is often absent."""
         return self.uniform(0, most) if self.chance(probability) else 0.0
 
+    def kind(self) -> int:
+        """A number that names a new kind of thing."""
+        return self.getrandbits(48)
+
     def colour(self) -> np.ndarray:
         saturation = self.uniform(0, 0.2) if self.chance(0.3) else self.uniform(0.3, 1)
         hsv = np.array([[[self.uniform(0, 360), saturation, self.uniform(0.01, 1) ** 0.55]]], np.float32)

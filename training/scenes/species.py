@@ -1,52 +1,118 @@
 """Kinds of object to count: a few RGBA looks, and how much the individuals differ."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
+from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft
 
-SIDE = 64
 LOOKS = 8
+DESIGNS: dict[str, type[Design]] = {"solid": Solid, "panel": Panel, "tuft": Tuft, "rod": Rod}
+DESIGN_ODDS = (11, 3, 2.5, 1.7)
+CUTOUT_SHARE = 0.25
+ASSORTED_SHARE = 0.12  # of the drawn species have a design for each individual, as mixed sweets do
+SIZED_SHARE = 0.12  # of the drawn species also come in a second, smaller size
+
+
+@dataclass
+class Look:
+    pixels: np.ndarray  # uint8 RGBA
+    kind: int  # equal for the looks that a person would sort into one heap
+    unit: float  # the pixels of this picture that make one object size
+
+    @cached_property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.pixels[..., 3] > 127))
 
 
 @dataclass
 class Species:
     family: str  # two species of one family may be too alike to tell apart
-    looks: list[np.ndarray]
-    heading: float
-    spin: float  # the most that an individual turns from the heading, in radians
-    size_spread: float
-    stretch: float
+    looks: list[Look]
+    heading: float = 0
+    spin: float = 0  # the most that an individual turns from the heading, in radians
+    size_spread: float = 0
+    stretch: float = 0
+    opacity: float = 1
 
     @property
     def proportions(self) -> np.ndarray:
-        """The width and height of an individual of size 1."""
-        sides = np.mean([look.shape[1::-1] for look in self.looks], axis=0)
-        return sides / math.sqrt(sides.prod()) if self.spin < 0.5 and not self.heading else np.ones(2)
+        """The width and height of an individual of size 1, before it is turned to the heading."""
+        sides = np.mean([np.divide(look.pixels.shape[1::-1], look.unit) for look in self.looks], axis=0)
+        return sides if self.spin < 0.5 else np.full(2, math.sqrt(sides.prod()))
+
+    @cached_property
+    def colour(self) -> np.ndarray:
+        pixels = self.looks[0].pixels
+        return np.array(cv2.mean(pixels, pixels[..., 3])[:3], np.float32)
 
 
 def invent(dice: Dice, materials: Materials) -> Species:
-    spin, heading = dice.among(0, 0.1, 0.4, math.pi, math.pi), dice.sometimes(0.25, 2 * math.pi)
-    if materials.families and dice.chance(0.45):
+    spin, heading = dice.among(0, 0.1, 0.4, math.pi, math.pi), dice.sometimes(0.2, 2 * math.pi)
+    if materials.families and dice.chance(CUTOUT_SHARE):
         (index,) = dice.choices(range(len(materials.families)), [len(f) ** 0.5 for f in materials.families])
-        family, looks = f"cutouts {index}", dice.choices(materials.families[index], k=dice.among(1, 1, 1, 1, 5))
-    elif dice.chance(0.72):
-        # A solid turns inside its own picture, so that the light stays where it is.
-        family, looks, spin, heading = "solid", _solids(dice, materials, spin), min(spin, 0.25), 0
+        cutouts = dice.choices(materials.families[index], k=dice.among(1, 1, 1, 1, 4))
+        family, looks = f"cutouts {index}", [Look(cutout, dice.kind(), _size(cutout)) for cutout in cutouts]
     else:
-        family, looks, spin = "panel", _panels(dice, materials), dice.among(0, 0, 0.05, spin)
-    hue, tone = dice.among(0, 0.01, 0.03, 0.08, 0.5, 0.5), dice.uniform(0, 0.3)
-    looks = [
-        recolour(
-            looks[i % len(looks)], dice.uniform(-hue, hue), *(1 + dice.uniform(-tone - hue / 2, tone) for _ in "sv")
-        )
-        for i in range(LOOKS)
-    ]
-    return Species(family, looks, heading, spin, dice.among(0.02, 0.06, 0.12, 0.22), dice.among(0, 0.05, 0.14))
+        (family,) = dice.choices(list(DESIGNS), DESIGN_ODDS)
+        looks = _drawn(dice, materials, DESIGNS[family], spin)
+        spin, heading = {
+            "solid": (min(spin, 0.25), 0),
+            "tuft": (0.3, 0),
+            "panel": (dice.among(0, 0, 0.05, spin), dice.among(0, 0, 0, heading)),
+            "rod": (dice.among(0, 0, 0.04, 0.15, math.pi), dice.among(0, math.pi / 2, dice.uniform(0, math.pi))),
+        }[family]
+    spreads = (0.02, 0.06, 0.12) if family in ("panel", "rod") else (0.02, 0.06, 0.12, 0.25, 0.4, 0.55)
+    return Species(
+        family,
+        _tinted(dice, looks),
+        heading,
+        spin,
+        size_spread=dice.choice(spreads),
+        stretch=dice.among(0, 0.05, 0.12),
+        opacity=dice.uniform(0.25, 0.9) if family == "solid" and dice.chance(0.22) else 1,
+    )
+
+
+def _drawn(dice: Dice, materials: Materials, form: type[Design], spin: float) -> list[Look]:
+    """Individuals of one design, or of it and of look-alikes that differ in a trait or two."""
+    designs = [form.pick(dice)]
+    for _ in range(dice.among(0, 0, 0, 1, 1, 2, 3)):
+        other = form.pick(dice)
+        traits = {trait: getattr(other, trait) for trait in dice.sample(form.TELLING, dice.among(1, 2))}
+        designs.append(replace(designs[0], **traits))
+    if form in (Solid, Panel) and dice.chance(ASSORTED_SHARE):
+        designs = [form.pick(dice) for _ in range(LOOKS - 1)]
+    sizes = [1.0] * len(designs)
+    if dice.chance(SIZED_SHARE):
+        designs, sizes = [*designs, designs[0]], [*sizes, dice.log_uniform(0.45, 0.7)]
+    kinds = [dice.kind() for _ in designs]
+    pictures = [designs[i % len(designs)].draw(dice, materials, spin) for i in range(LOOKS if designs[1:] else 6)]
+    unit = float(np.mean([_size(picture) for picture in pictures]))
+    if form is Rod:  # counting scales a photo until its rods are two or three object sizes long
+        unit = pictures[0].shape[1] / dice.uniform(1.6, 3)
+    return [Look(picture, kinds[i % len(kinds)], unit / sizes[i % len(kinds)]) for i, picture in enumerate(pictures)]
+
+
+def _tinted(dice: Dice, looks: list[Look]) -> list[Look]:
+    """Individuals differ a little in colour. In a motley species each look has its own, and is a kind of its own."""
+    motley = dice.chance(0.2)
+    hue, tone = 0.5 if motley else dice.among(0, 0.01, 0.02, 0.04), dice.uniform(0, 0.25)
+    tinted = []
+    for look in (looks[i % len(looks)] for i in range(LOOKS)):
+        saturation, value = (1 + dice.uniform(-tone - hue / 2, tone) for _ in range(2))
+        pixels = recolour(look.pixels, dice.uniform(-hue, hue), saturation, value)
+        tinted.append(Look(pixels, dice.kind() if motley else look.kind, look.unit))
+    return tinted
+
+
+def _size(picture: np.ndarray) -> float:
+    return math.sqrt(picture.shape[0] * picture.shape[1])
 
 
 def recolour(pixels: np.ndarray, hue_turns: float, saturation: float, value: float) -> np.ndarray:
@@ -56,66 +122,3 @@ def recolour(pixels: np.ndarray, hue_turns: float, saturation: float, value: flo
     hsv = cv2.cvtColor(np.ascontiguousarray(pixels[..., :3]), cv2.COLOR_RGB2HSV_FULL)
     rgb = cv2.cvtColor(cv2.LUT(hsv, table.clip(0, 255).astype(np.uint8)[None]), cv2.COLOR_HSV2RGB_FULL)
     return np.dstack([rgb, pixels[..., 3:]])
-
-
-def _solids(dice: Dice, materials: Materials, spin: float) -> list[np.ndarray]:
-    """Shaded rounded bodies, from balls and pills to rods, with spots, rings or two-tone halves."""
-    y, x = np.mgrid[-1.1 : 1.1 : SIDE * 1j, -1.1 : 1.1 : SIDE * 1j].astype(np.float32)[..., None]
-    thinness = dice.among(1, 1, dice.uniform(0.7, 1), dice.uniform(0.4, 1), dice.uniform(0.1, 0.4))
-    squareness, dome = dice.among(2, 2, 2, dice.uniform(2, 7)), dice.among(1, 1, dice.uniform(0.15, 1))
-    light = np.array([dice.uniform(-0.7, 0.7), dice.uniform(-0.9, 0.3), 0.8], np.float32)
-    light /= np.linalg.norm(light)
-    ambient, gloss, polish = dice.uniform(0.15, 0.75), dice.sometimes(0.6, 220), dice.log_uniform(8, 120)
-    body, ink, pattern = dice.colour(), dice.colour(), dice.sometimes(0.7, 0.7)
-    lumps, blush, bend = dice.sometimes(0.5, 0.07), dice.sometimes(0.5, 0.4), dice.sometimes(0.25, 0.4)
-    mark, mark_at, heading = (
-        dice.among("", "", "spot", "ring", "core", "half"),
-        dice.uniform(0.2, 0.8),
-        dice.among(0, 1.57, dice.uniform(0, 3.2)),
-    )
-    looks = []
-    for _ in range(LOOKS - 2):
-        angle = heading + dice.uniform(-spin, spin)
-        cos, sin = math.cos(angle), math.sin(angle)
-        along = (x * cos + y * sin) * (1.3 if squareness > 2.4 else 1)
-        across = ((y * cos - x * sin) * (1.3 if squareness > 2.4 else 1) - bend * (1 - thinness) * along**2) / thinness
-        radius = (np.abs(along) ** squareness + np.abs(across) ** squareness) ** (1 / squareness)
-        radius = radius + lumps * dice.clouds(SIDE, 4)
-        marked = {
-            "": 0.0,
-            "spot": np.hypot(along - dice.gauss(0, 0.3), across - dice.gauss(0, 0.3)) < mark_at / 3,
-            "ring": np.abs(radius - mark_at) < 0.08,
-            "core": radius < mark_at,
-            "half": along > mark_at - 0.4,
-        }[mark]
-        inked = (0.85 * np.float32(marked) + blush * dice.clouds(SIDE, 3).clip(0)).clip(0, 1)
-        albedo = (body * (1 - pattern) + pattern * materials.texture(dice, SIDE, SIDE)) * (1 - inked) + ink * inked
-        slope = dome * radius.clip(0, 1) ** (2 / dome - 1) / (np.hypot(along, across) + 1e-3)
-        normal = np.dstack([(along * cos - across * sin) * slope, (along * sin + across * cos) * slope])
-        normal = np.dstack([normal, np.sqrt((1 - (normal**2).sum(-1)).clip(0))])
-        lit = (normal @ light).clip(0, 1)[..., None]
-        rgb = albedo * (ambient + (1.1 - ambient) * lit) + gloss * lit**polish
-        look = np.dstack([rgb, (1 - radius) * thinness * 255 * SIDE / 3]).clip(0, 255).astype(np.uint8)
-        left, top, width, height = cv2.boundingRect(look[..., 3])
-        looks.append(look[top : top + height, left : left + width])
-    return looks
-
-
-def _panels(dice: Dice, materials: Materials) -> list[np.ndarray]:
-    """Rectangles with one frame and different faces: keys, stamps, spines of books, windows."""
-    short = round(SIDE / dice.among(dice.log_uniform(1, 2.5), dice.log_uniform(1, 2.5), dice.log_uniform(2.5, 10)))
-    width, height = dice.among((SIDE, short), (short, SIDE))
-    rim, face, ink = dice.colour(), dice.colour(), dice.colour()
-    picture, border, lettered = dice.among(1, dice.random(), 0.1), min(dice.randint(0, 5), short // 4), dice.chance(0.4)
-    looks = []
-    for _ in range(LOOKS):
-        look = np.full((height, width, 4), 255, np.uint8)
-        look[..., :3] = rim
-        inner = look[border : height - border, border : width - border, :3]
-        inner[:] = face * (1 - picture) + picture * materials.texture(dice, inner.shape[1], inner.shape[0], 0.15)
-        if lettered:
-            letter, at = chr(dice.randint(ord("A"), ord("Z"))), (width // 4, 2 * height // 3)
-            cv2.putText(look, letter, at, cv2.FONT_HERSHEY_SIMPLEX, short / 55, (*ink.tolist(), 255), 2)
-        look[..., 3] = 255
-        looks.append(look)
-    return looks

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+
+from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.config import SIZE_UNIT
+from ssd_deploy.files import DEFAULT_MODEL
+from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
+from ssd_deploy.training.scenes.scene import Scene
+from ssd_deploy.training.scorer_data import label_peaks
+from ssd_deploy.training.targets import GROUND, centre_targets
+from tests.drawing import centres
+from tests.support import run, write_discs
+
+EXTENTS = np.array([[4.0, 6, 24, 46], [34, 30, 62, 46], [np.nan] * 4])
+SCENE = Scene(np.zeros((64, 96, 3)), np.array([*centres(EXTENTS[:2]), [78, 14]]), EXTENTS, EXTENTS[:2])
+
+
+def test_descent_gives_each_object_one_peak_and_its_box_and_points_teach_no_box():
+    closeness, owners = map(torch.tensor, centre_targets([SCENE], [20]))
+    maps = (0.01 * torch.randn(1, 5, 16, 24, generator=torch.manual_seed(0))).requires_grad_()
+    optimiser = torch.optim.Adam([maps])
+    for step in range(200):
+        optimiser.param_groups[0]["lr"] = 0.2 * (1 - step / 200)
+        optimiser.zero_grad()
+        loss = centre_loss(maps[:, 0], closeness, owners, 3) + box_loss(
+            maps[:, 1:], closeness, owners, torch.tensor(EXTENTS).float()
+        )
+        loss.backward()
+        optimiser.step()
+    logits = maps[0, 0].detach()
+    y, x = torch.nonzero((logits == torch.nn.functional.max_pool2d(logits[None], 3, 1, 1)[0]) & (logits > 0)).T
+    order = x.argsort()
+    y, x = y[order], x[order]
+    assert (4 * torch.stack([x, y], 1) + 2).numpy() == pytest.approx(SCENE.points, abs=4.1)
+    sides = SIZE_UNIT * maps[0, 3:, y, x].detach().exp().T.numpy()
+    assert sides == pytest.approx(np.array([[20, 40], [28, 16], [SIZE_UNIT] * 2]), rel=0.05)
+
+
+def test_appearance_is_rewarded_for_telling_kinds_apart():
+    things, kinds = torch.tensor([[[4.0, 4], [12, 4], [20, 4], [28, 4], [36, 4]]]), torch.tensor([[7, 7, 8, 8, GROUND]])
+    sorted_out, mixed_up = (torch.eye(3)[order].T[None, :, None] for order in ([0, 0, 1, 1, 2], [0, 1, 0, 1, 2]))
+    good, bad = (appearance_loss(maps, things, kinds, torch.tensor([40.0, 8])) for maps in (sorted_out, mixed_up))
+    assert good < 0.01 and bad > 5
+
+
+def test_peaks_are_labelled_one_to_one_and_a_hidden_object_goes_to_its_neighbour():
+    extents = np.array([[0.0, 0, 20, 20], [50, 0, 70, 20], [62, 0, 82, 20]])
+    boxes = np.array([[2.0, 0, 22, 20], [0, 1, 20, 21], [49, 0, 69, 20], [0, 60, 20, 80]])
+    peaks = {
+        "peak_boxes": boxes,
+        "features": np.array([[3.0], [-2], [1], [2]]),
+        "usual_sides": 0 * boxes,
+        "peak_looks": np.zeros((4, 70)),
+    }
+    assert label_peaks(
+        peaks, Scene(np.zeros((96, 96, 3)), centres(extents), extents, extents), 20
+    ).objects.tolist() == [1, 0, 2, 0]
+
+
+def test_fit_objects_gives_a_checkpoint_its_stage(tmp_path):
+    bare = Checkpoint.load(DEFAULT_MODEL)
+    bare.scorer = {}
+    bare.save(source := tmp_path / "bare.safetensors")
+    data = write_discs(tmp_path / "discs")
+    run("fit-objects", source, data, "--out", fitted := tmp_path / "fitted.safetensors", "--images", "48")
+    (report,) = run("evaluate", data, "--model", fitted, "--backend", "torch", "--json").rows
+    assert report["exact"] == 1 and "in_range" in report

@@ -1,0 +1,111 @@
+"""Training examples, in pairs of one class. The second may borrow the first's exemplars, and may hold none."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ssd_deploy.runtime.counting import scaling
+from ssd_deploy.training.augment import Camera, drawn_boxes
+from ssd_deploy.training.photos import Photos, Shot
+from ssd_deploy.training.scenes.compose import compose
+from ssd_deploy.training.scenes.dice import Dice
+from ssd_deploy.training.scenes.materials import Materials
+from ssd_deploy.training.scenes.scene import Scene
+from ssd_deploy.training.scenes.species import invent
+
+ABSENT_SHARE = 0.15  # of the pairs
+BORROWED_SHARE = 0.3  # of the others
+ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
+
+
+@dataclass
+class Example:
+    scene: Scene
+    boxes: np.ndarray  # [K, 4]: the exemplars drawn on it
+    on_object: np.ndarray  # [K]: False for a box that slipped onto bare ground
+    borrows: bool = False  # it is counted with the boxes of the example before it
+
+    @classmethod
+    def of(cls, scene: Scene, boxes: np.ndarray, borrows: bool = False) -> "Example":
+        return cls(scene, boxes, np.ones(len(boxes), bool), borrows)
+
+
+@dataclass
+class Pairs:
+    photos: Photos
+    materials: Materials
+    specialist: bool  # trained on photos alone, so it keeps their look and need not tell its class from strangers
+
+    def pick_shots(self, dice: Dice) -> list[Shot]:
+        return self.photos.pick_pair(dice, jitter=1.2 if self.specialist else 1.35)
+
+    def from_photos(self, dice: Dice, shots: list[Shot], canvas: tuple[int, int], boxes: int) -> list[Example]:
+        first, second = (self.photos.crop(dice, shot, canvas) for shot in shots)
+        if self.photos.empty and dice.chance(
+            len(self.photos.empty) / (len(self.photos.empty) + len(self.photos.classes_of))
+        ):
+            second = self.photos.crop_of_nothing(dice, shots[1].zoom, canvas)
+        elif not self.specialist and dice.chance(ABSENT_SHARE):
+            second = self._stranger(dice, canvas[0], label=shots[0].sample.label)
+        return self._examples(dice, first, second, boxes, real=True)
+
+    def composed(self, dice: Dice, side: int, boxes: int) -> list[Example]:
+        while True:
+            species, size = invent(dice, self.materials), _object_size(dice, side)
+            if len((first := compose(dice, self.materials, species, side, size)).boxes):
+                break
+        if dice.chance(ABSENT_SHARE):
+            second = self._stranger(dice, side, family=species.family)
+        else:
+            second = compose(dice, self.materials, species, side, size * dice.log_uniform(0.7, 1.4))
+        return self._examples(dice, first, second, boxes, real=False)
+
+    def _examples(self, dice: Dice, first: Scene, second: Scene, boxes: int, real: bool) -> list[Example]:
+        size = scaling.object_size(first.boxes)
+        # Both are turned and tinted alike, since one may lend its exemplars to the other.
+        square = first.pixels.shape[0] == first.pixels.shape[1]
+        transposes = square and not self.specialist and dice.chance(0.25)
+        hue = dice.sometimes(0.4, 1) if real and not self.specialist else 0
+        first, second = (
+            self._varied(dice, scene.transposed() if transposes else scene, size, hue) for scene in (first, second)
+        )
+        lender = Example.of(first, drawn_boxes(dice, first, boxes))
+        if not len(second.boxes) or dice.chance(BORROWED_SHARE):
+            return [lender, Example.of(second, lender.boxes, borrows=True)]
+        return [_with_strays(dice, lender), _with_strays(dice, Example.of(second, drawn_boxes(dice, second, boxes)))]
+
+    def _varied(self, dice: Dice, scene: Scene, object_size: float, hue: float) -> Scene:
+        camera = Camera.pick(dice, object_size, hue, gentle=self.specialist)
+        scene = replace(scene, pixels=camera.shoot(dice, scene.pixels))
+        return scene.mirrored() if dice.chance(0.5) else scene
+
+    def _stranger(self, dice: Dice, side: int, label: str = "", family: str = "") -> Scene:
+        """A scene full of other objects, in which the right count is 0."""
+        if self.photos.sets and dice.chance(0.5 if label else 0.3):
+            shot = self.pick_shots(dice)[0]
+            if all(sample.label != label for sample in self.photos.classes_of[shot.sample.image]):
+                return self.photos.crop(dice, shot, (side, side)).with_nothing_to_count()
+        while (species := invent(dice, self.materials)).family == family:
+            pass
+        return compose(dice, self.materials, species, side, _object_size(dice, side), family).with_nothing_to_count()
+
+
+def _with_strays(dice: Dice, example: Example) -> Example:
+    """Sometimes one box lies on bare ground, and changes nothing. Sometimes all do, and the right count is 0."""
+    scene, roll = example.scene, dice.random()
+    strays = len(example.boxes) if roll < ALL_STRAY_SHARE else int(roll < ALL_STRAY_SHARE + ONE_STRAY_SHARE)
+    if not strays or len(scene.bare) < strays:
+        return example
+    half = (example.boxes[:strays, 2:] - example.boxes[:strays, :2]) / 2
+    boxes = np.vstack([np.hstack([scene.bare[:strays] - half, scene.bare[:strays] + half]), example.boxes[strays:]])
+    boxes = boxes.clip(0, np.tile(scene.pixels.shape[1::-1], 2))
+    return Example(
+        scene.with_nothing_to_count() if strays == len(example.boxes) else scene,
+        boxes,
+        np.arange(len(example.boxes)) >= strays,
+    )
+
+
+def _object_size(dice: Dice, side: int) -> float:
+    return float(np.clip(35 * math.exp(dice.gauss(0, 0.28)), 16, side / 3.5))

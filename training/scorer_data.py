@@ -1,0 +1,89 @@
+"""What the object stage's scorer is fitted on: the network's candidates in training images, and what each really is."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ssd_deploy.export.objects import TRAITS
+from ssd_deploy.export.objects.graph import build_feature_graph
+from ssd_deploy.runtime.backends.base import Backend, Feed
+from ssd_deploy.runtime.counting.readers import Encoded, ObjectReader
+from ssd_deploy.runtime.counting.scaling import object_size
+from ssd_deploy.runtime.measure.metrics import cheapest_pairs
+from ssd_deploy.training.batches import Batches
+from ssd_deploy.training.pairs import Example
+from ssd_deploy.training.scenes.scene import Scene
+
+OUTPUTS = ("features", "peak_boxes", "usual_sides", "peak_looks", "described", "encoded")
+MATCH_WITHIN, PILE_WITHIN = 0.55, 1.0  # box sides
+STRENGTH_WORTH = 0.06  # box sides, for each unit of a peak's logit: of two near peaks, the stronger is the object
+FIRST_STEP = 1 << 40  # far from the batches that the network was trained on
+LOOKS_COMPARED = 16  # in each image
+
+
+@dataclass
+class Lesson:
+    """One image's peaks."""
+
+    features: np.ndarray  # [N, F]
+    objects: np.ndarray  # [N]: how many labelled objects each stands for
+    found_sides: np.ndarray  # [N, 2], as logarithms
+    usual_sides: np.ndarray  # [N, 4]: the examples' sides as the network found them, and as they were drawn
+    true_sides: np.ndarray  # [N, 2], or NaN
+    differences: np.ndarray  # [pairs, traits]: between the looks of two objects
+    differ: np.ndarray  # [pairs]: whether they are of different kinds
+
+
+def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Lesson]:
+    with tempfile.TemporaryDirectory() as scratch:
+        graph = Path(scratch) / "features.onnx"
+        graph.write_bytes(build_feature_graph().SerializeToString())
+        reader = ObjectReader(backend, graph)
+    lessons, lent = [], list[Encoded]()
+    for example in tqdm(_examples(batches, images), "Finding candidates", total=images, disable=None, leave=False):
+        peaks = reader.run(example.scene.pixels, lent if example.borrows else [example.boxes], OUTPUTS)
+        lent = [Encoded(peaks["encoded"][0], peaks["described"])]
+        lessons.append(label_peaks(peaks, example.scene, object_size(example.boxes)))
+    return lessons
+
+
+def _examples(batches: Batches, images: int) -> Iterator[Example]:
+    size = batches.recipe.batch_size
+    for step, start in enumerate(range(0, images, size), FIRST_STEP):
+        yield from batches.examples(step)[: images - start]
+
+
+def label_peaks(peaks: Feed, scene: Scene, usual_size: float) -> Lesson:
+    boxes, strengths = peaks["peak_boxes"], peaks["features"][:, 0]
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    true_sides = (scene.extents[:, 2:] - scene.extents[:, :2]).clip(1)
+    reach = np.fmax(true_sides, usual_size * np.where(np.isnan(true_sides), 1, 0.5))
+    distances = np.linalg.norm((centres[:, None] - scene.points) / reach, axis=2)
+    rows, columns = np.nonzero(distances < MATCH_WITHIN)
+    costs = distances[rows, columns] - STRENGTH_WORTH * strengths[rows]
+    rows, columns = cheapest_pairs(rows, columns, costs, distances.shape)
+
+    objects, matched_sides = np.zeros(len(boxes), int), np.full((len(boxes), 2), np.nan)
+    objects[rows], matched_sides[rows] = 1, np.log(true_sides[columns])
+    if len(rows):
+        # An object with no peak of its own hides behind the nearest that has one.
+        to_matched = np.delete(distances[rows], columns, axis=1)
+        np.add.at(objects, rows[to_matched.argmin(0)[to_matched.min(0) < PILE_WITHIN]], 1)
+    compared = _compared_looks(peaks["peak_looks"], centres, sides, strengths, scene)
+    return Lesson(peaks["features"], objects, np.log(sides), peaks["usual_sides"], matched_sides, *compared)
+
+
+def _compared_looks(
+    looks: np.ndarray, centres: np.ndarray, sides: np.ndarray, strengths: np.ndarray, scene: Scene
+) -> tuple[np.ndarray, np.ndarray]:
+    distances = np.linalg.norm((centres[:, None] - scene.things) / sides[:, None], axis=2)
+    rows, columns = np.nonzero((distances < MATCH_WITHIN / 2) & (strengths > -2)[:, None])
+    some = np.random.default_rng(0).permutation(len(rows))[:LOOKS_COMPARED]
+    looks, kinds = looks[rows[some]], scene.kinds[columns[some]]
+    one, other = np.triu_indices(len(looks), 1)
+    differences = [np.linalg.norm((looks[one] - looks[other])[:, trait], axis=1) for trait in TRAITS.values()]
+    return np.column_stack(differences), kinds[one] != kinds[other]
