@@ -13,4 +13,4 @@ from ssd_deploy.images import image_files
 counter = Counter()
 coins = Exemplars.from_image(EXAMPLE_IMAGE, EXAMPLE_BOXES)
 for path in image_files(Path(sys.argv[1])):
-    print(f"{path}: {counter.count(path, exemplars=coins).count:.1f}")
+    print(f"{path}: {counter.count(path, exemplars=coins).count}")

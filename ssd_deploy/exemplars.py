@@ -4,10 +4,11 @@ import base64
 import io
 import json
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -20,9 +21,12 @@ from ssd_deploy.images import ImageLike, image_size, load_image
 from ssd_deploy.limits import MAX_EXEMPLAR_FILE_BYTES
 
 FORMAT_NAME = "ssd-deploy exemplars"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NOT = ""  # the name of the class of what must not count; no other class can have it
+MAX_LESSONS = 64
 CONTEXT = 3  # box sizes kept on each side, since features see well past their box
 MOST_PATCH_SIDE = 768
+MOST_WINDOW = 80  # box sides
 MOST_BOX_SIZE = 96  # twice what the network is given; larger boxes are stored shrunk
 
 
@@ -31,23 +35,65 @@ class Patch:
     """The surroundings of one box."""
 
     pixels: np.ndarray
-    window: tuple[int, ...]  # left, top, right, bottom in the reference photo
-    box: np.ndarray  # in the reference photo
+    window: tuple[float, ...]  # left, top, right, bottom, in the reference photo's pixels
+    box: np.ndarray  # likewise
 
     @property
     def extent(self) -> np.ndarray:
         return np.subtract(self.window[2:], self.window[:2])
 
     @property
+    def frame(self) -> tuple[int, int, int, int]:
+        """The whole of `pixels`."""
+        return 0, 0, self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
     def local_box(self) -> np.ndarray:
         """The box in `pixels`."""
         return (self.box - np.tile(self.window[:2], 2)) * np.tile(self.pixels.shape[1::-1] / self.extent, 2)
+
+    def scaled(self, factor: float) -> "Patch":
+        """As if its photo had been this many times as large."""
+        return Patch(self.pixels, tuple(side * factor for side in self.window), self.box * factor)
+
+
+class Mark(NamedTuple):
+    """A person's word on one candidate in a photo."""
+
+    name: str  # the class that it has, or that it was wrongly given
+    box: np.ndarray
+    is_object: bool
+
+
+class Lesson(NamedTuple):
+    """A mark, with its pixels."""
+
+    name: str
+    patch: Patch
+    is_object: bool
+
+
+class Corrected(Protocol):
+    """A `Result`."""
+
+    @property
+    def marks(self) -> list[Mark]: ...
+
+    @property
+    def kinds(self) -> Mapping[str, Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Exemplars:
     photo: tuple[int, int]  # the reference's width and height
     patches: dict[str, list[Patch]]  # by class
+    not_patches: Sequence[Patch] = ()
+    lessons: Sequence[Lesson] = ()
+
+    @property
+    def kinds(self) -> dict[str, list[Patch]]:
+        """The classes, and then what must not count."""
+        return self.patches | ({NOT: list(self.not_patches)} if self.not_patches else {})
 
     @property
     def boxes(self) -> Classes:
@@ -55,24 +101,63 @@ class Exemplars:
 
     @classmethod
     def from_image(
-        cls, image: ImageLike, boxes: Any, channel: int | None = None, frame: int | None = None
+        cls,
+        image: ImageLike,
+        boxes: Any,
+        channel: int | None = None,
+        frame: int | None = None,
+        *,
+        not_boxes: Any = None,
     ) -> "Exemplars":
-        classes = parse_boxes(boxes)
+        classes = with_not_boxes(parse_boxes(boxes), not_boxes)
         pixels = load_image(image, channel, frame)
         height, width = pixels.shape[:2]
-        fitted = fit_boxes(classes, width, height)
-        return cls((width, height), {name: [_patch(pixels, box) for box in rows] for name, rows in fitted.items()})
+        patches = {
+            name: [_patch(pixels, box) for box in rows] for name, rows in fit_boxes(classes, width, height).items()
+        }
+        not_patches = patches.pop(NOT, [])
+        return cls((width, height), patches, not_patches)
+
+    def __add__(self, other: "Exemplars") -> "Exemplars":
+        """Exemplars from several photos. The first stays the reference, and the other's are brought to its scale."""
+        factor = self._scale_from({name: _mean_sides(boxes) for name, boxes in other.boxes.items()}, other.photo)
+        kinds = {name: list(patches) for name, patches in self.kinds.items()}
+        for name, patches in other.kinds.items():
+            kinds.setdefault(name, []).extend(patch.scaled(factor) for patch in patches)
+        not_patches = kinds.pop(NOT, [])
+        lessons = [lesson._replace(patch=lesson.patch.scaled(factor)) for lesson in other.lessons]
+        return Exemplars(self.photo, kinds, not_patches, [*self.lessons, *lessons])._within_limits()
+
+    def taught(self, image: ImageLike, result: Corrected) -> "Exemplars":
+        """With the corrections of `result`, which is a count of `image`, so that other photos gain from them too."""
+        pixels = load_image(image)
+        if unknown := {mark.name for mark in result.marks} - set(self.kinds):
+            raise InputError(f"these exemplars have no class '{unknown.pop()}'.")
+        factor = self._scale_from({name: kind.sides for name, kind in result.kinds.items()}, pixels.shape[1::-1])
+        lessons = [Lesson(name, _patch(pixels, box).scaled(factor), is_object) for name, box, is_object in result.marks]
+        return replace(self, lessons=[*self.lessons, *lessons])._within_limits()
+
+    def _scale_from(self, sides: dict[str, np.ndarray], photo: Sequence[int]) -> float:
+        """From another photo's pixels to the reference's: by the classes that both have, or else by their sizes."""
+        ratios = [_mean_sides(boxes) / sides[name] for name, boxes in self.boxes.items() if name in sides]
+        return float(np.exp(np.log(ratios or np.divide(self.photo, photo)).mean()))
+
+    def _within_limits(self) -> "Exemplars":
+        with_not_boxes(parse_boxes(self.boxes), [patch.box for patch in self.not_patches] or None)
+        if len(self.lessons) > MAX_LESSONS:
+            raise InputError(f"there are {len(self.lessons)} corrections; exemplars hold up to {MAX_LESSONS}.")
+        return self
 
     def to_bytes(self) -> bytes:
-        def entry(patch: Patch) -> dict[str, Any]:
-            png = io.BytesIO()
-            Image.fromarray(patch.pixels).save(png, "PNG", compress_level=3)
-            return {"box": patch.box.tolist(), "window": patch.window, "png": base64.b64encode(png.getvalue()).decode()}
-
-        classes = {name: list(map(entry, patches)) for name, patches in self.patches.items()}
-        return json.dumps(
-            {"type": FORMAT_NAME, "format": FORMAT_VERSION, "photo": self.photo, "classes": classes}
-        ).encode()
+        document = {
+            "type": FORMAT_NAME,
+            "format": FORMAT_VERSION,
+            "photo": self.photo,
+            "classes": {name: list(map(_entry, patches)) for name, patches in self.patches.items()},
+            "not": list(map(_entry, self.not_patches)),
+            "corrections": [{"class": name, "is_object": real, **_entry(patch)} for name, patch, real in self.lessons],
+        }
+        return json.dumps(document).encode()
 
     def save(self, path: PathLike) -> None:
         if len(content := self.to_bytes()) > MAX_EXEMPLAR_FILE_BYTES:
@@ -95,24 +180,45 @@ class Exemplars:
             if document["format"] > FORMAT_VERSION:
                 raise InputError(f"its format {document['format']} is newer than this release. Upgrade ssd-deploy.")
             width, height = map(int, document["photo"])
-            entries = document["classes"]
-            rows = {label: np.array([entry["box"] for entry in entries[label]], float) for label in entries}
-            boxes = fit_boxes(parse_boxes(rows), width, height)
-            patches = {label: list(map(_stored_patch, entries[label], boxes[label])) for label in entries}
+            patches = {name: list(map(_stored_patch, entries)) for name, entries in document["classes"].items()}
+            lessons = [
+                Lesson(e["class"], _stored_patch(e), bool(e["is_object"])) for e in document.get("corrections", ())
+            ]
+            exemplars = cls((width, height), patches, list(map(_stored_patch, document.get("not", ()))), lessons)
+            if (
+                min(width, height) < 1
+                or not all(patches.values())
+                or any(x.name not in exemplars.kinds for x in lessons)
+            ):
+                raise ValueError("its parts do not fit together")
+            return exemplars._within_limits()
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
-        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{name} is not an exemplar file, or is damaged. Make one with --save-exemplars."
             ) from error
-        return cls((width, height), patches)
 
     @cached_property
     def fingerprint(self) -> str:
+        labelled = [(name, patch, None) for name, some in self.kinds.items() for patch in some]
         parts = [
-            (name, p.box.tolist(), zlib.crc32(p.pixels.tobytes())) for name, some in self.patches.items() for p in some
+            (name, p.box.tolist(), zlib.crc32(p.pixels.tobytes()), real) for name, p, real in (*labelled, *self.lessons)
         ]
         return short_hash(self.photo, parts)
+
+
+def with_not_boxes(classes: Classes, not_boxes: Any) -> Classes:
+    """The classes, and then `NOT` if there are boxes of what must not count."""
+    if NOT in classes:
+        raise InputError("a class needs a name.")
+    if not_boxes is None:
+        return classes
+    return classes | {NOT: parse_boxes({"not": np.concatenate(list(parse_boxes(not_boxes).values()))})["not"]}
+
+
+def _mean_sides(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).mean(0)
 
 
 def _patch(pixels: np.ndarray, box: np.ndarray) -> Patch:
@@ -126,11 +232,18 @@ def _patch(pixels: np.ndarray, box: np.ndarray) -> Patch:
     return Patch(crop.copy(), (left, top, right, bottom), box)
 
 
-def _stored_patch(entry: dict[str, Any], box: np.ndarray) -> Patch:
-    png = base64.b64decode(entry["png"], validate=True)
-    left, top, right, bottom = window = tuple(map(int, entry["window"]))
-    if max(image_size(png)) > MOST_PATCH_SIDE or not (
-        left <= box[0] < box[2] <= right and top <= box[1] < box[3] <= bottom
-    ):
-        raise ValueError("a patch is too large, or does not hold its box")
+def _entry(patch: Patch) -> dict[str, Any]:
+    png = io.BytesIO()
+    Image.fromarray(patch.pixels).save(png, "PNG", compress_level=3)
+    return {"box": patch.box.tolist(), "window": patch.window, "png": base64.b64encode(png.getvalue()).decode()}
+
+
+def _stored_patch(entry: dict[str, Any]) -> Patch:
+    png, box = base64.b64decode(entry["png"], validate=True), np.array(entry["box"], float).reshape(4)
+    left, top, right, bottom = window = tuple(entry["window"])
+    holds_box = left <= box[0] < box[2] <= right and top <= box[1] < box[3] <= bottom
+    # A window is never far larger than its box. One that were would be enlarged without bound.
+    fits = holds_box and max(right - left, bottom - top) <= MOST_WINDOW * (box[2:] - box[:2]).max()
+    if max(image_size(png)) > MOST_PATCH_SIDE or not fits or not np.isfinite(window).all():
+        raise ValueError("a patch is too large, or does not fit its box")
     return Patch(load_image(png), window, box)

@@ -20,6 +20,7 @@ from ssd_deploy.runtime.backends.gpu import find_gpu
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 STORED = Path(__file__).parent / "stored"
+SWEETS = Path(__file__).parent / "photos/sweets.jpg"
 COMMAND = [sys.executable, "-m", "ssd_deploy"]
 BOXES = ["--boxes", *(",".join(map(str, box)) for box in EXAMPLE_BOXES)]
 

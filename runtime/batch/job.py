@@ -67,6 +67,8 @@ class Job:
     every: int = 1
     channel: int | None = None
     overlays: Overlays | None = None
+    not_boxes: np.ndarray | None = None  # they lie where `boxes` do
+    min_score: float | None = None
 
     def rows(self, counter: Counter, paths: Sequence[Path], done: Container[Key] = ()) -> Iterator[Row]:
         """In order. Decoding and drawing run on threads, beside the inference."""
@@ -94,10 +96,12 @@ class Job:
         row: Row = {key: value for key, value in place.items() if value is not None}
         try:
             pixels = picture.load()
-            if path == self.drawn_on and not picture.frame:
-                result = counter.count(pixels, self.boxes, region=self.region)
-            else:
-                result = counter.count(pixels, exemplars=self.exemplars, scale=self.scale, region=self.region)
+            examples: dict[str, Any] = (
+                {"boxes": self.boxes, "not_boxes": self.not_boxes}
+                if path == self.drawn_on and not picture.frame
+                else {"exemplars": self.exemplars, "scale": self.scale}
+            )
+            result = counter.count(pixels, **examples, region=self.region, min_score=self.min_score)
         except InputError as error:
             return row | {"error": str(error) if str(path) in str(error) else f"{path}: {error}"}
         row |= result.to_dict()

@@ -38,13 +38,18 @@ class JsonLines(Table):
 class Csv(Table):
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = [] if list(classes) == [UNNAMED] else classes
-        self.header = _csv_line(["image", "frame", "count", *(f"count {name}" for name in self.classes), "time"])
+        counts = ["count", *(f"count {name}" for name in self.classes)]
+        ranges = [f"{end} {name}" for name in self.classes for end in ("low", "high")]
+        self.header = _csv_line(["image", "frame", *counts, "time", "low", "high", "check", *ranges])
 
     def line(self, row: Row) -> bytes:
         # A spreadsheet runs a cell that starts with =, +, - or @. With "./" before it, it is text and the same path.
         image = row["image"] if row["image"][0].isalnum() or row["image"][0] in "./\\_" else f"./{row['image']}"
-        counts = [row["count"], *(row["classes"][name]["count"] for name in self.classes)]
-        return _csv_line([image, row.get("frame", ""), *counts, row.get("time", "")])
+        parts = [row, *(row["classes"][name] for name in self.classes)]
+        low, high, *ranges = (end for part in parts for end in part["range"] or ("", ""))
+        codes = " ".join(dict.fromkeys(reason["code"] for reason in row["check"]))
+        counts = (part["count"] for part in parts)
+        return _csv_line([image, row.get("frame", ""), *counts, row.get("time", ""), low, high, codes, *ranges])
 
 
 def _csv_line(cells: list[Any]) -> bytes:
@@ -67,9 +72,12 @@ class Coco:
             name = Path(os.path.relpath(row["image"], self.folder)).as_posix()
             stated: dict[str, Any] = {key: row[key] for key in ("width", "height", "frame", "time") if key in row}
             images.append({"id": image_id, "file_name": name, "license": 0, **stated})
-            for label, point, box in _objects(row):
-                ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": self.classes.index(label) + 1}
-                annotations.append(ids | _annotation(point, box))
+            for entry in row["objects"]:
+                category = self.classes.index(entry["class"]) + 1
+                ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": category}
+                annotations.append(
+                    ids | _annotation((entry["x"], entry["y"]), entry["box"]) | {"score": entry["score"]}
+                )
         categories = [
             {"id": number, "name": name, "supercategory": "", "keypoints": ["centre"], "skeleton": []}
             for number, name in enumerate(self.classes, 1)
@@ -82,15 +90,6 @@ class Coco:
             "annotations": annotations,
         }
         yield json.dumps(document).encode()
-
-
-def _objects(row: Row) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
-    """Each object's class, point and box. The box has the exemplars' size."""
-    for label, part in row["classes"].items():
-        width, height = part["object_size"]
-        for x, y in part["points"]:
-            left, top = max(0, x - width / 2), max(0, y - height / 2)
-            yield label, (x, y), (left, top, min(row["width"], x + width / 2), min(row["height"], y + height / 2))
 
 
 def _annotation(point: Sequence[float], box: Sequence[float]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`Counter`: a photo and a few example boxes in, the count out. Every backend shares this path."""
 
 import math
-import statistics
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -10,21 +9,25 @@ import numpy as np
 
 from ssd_deploy.boxes import Classes, fit_boxes, parse_boxes, parse_region
 from ssd_deploy.errors import InputError
-from ssd_deploy.exemplars import Exemplars
+from ssd_deploy.exemplars import NOT, Exemplars, with_not_boxes
 from ssd_deploy.files import PathLike
 from ssd_deploy.images import ImageLike, load_image
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.counting import margins
-from ssd_deploy.runtime.counting.borrowing import ScaleSearch, adoptable_boxes, borrow
-from ssd_deploy.runtime.counting.density import clarity, exemplar_gain, without_haze
-from ssd_deploy.runtime.counting.passes import densities, region_mask, shared_passes
-from ssd_deploy.runtime.counting.result import ClassCount, Result
-from ssd_deploy.runtime.counting.scaling import View, choose_view, object_size, rule_scale
-from ssd_deploy.runtime.counting.tiling import Rectangle
+from ssd_deploy.runtime.counting.borrowing import Borrowed
+from ssd_deploy.runtime.counting.corrections import taught
+from ssd_deploy.runtime.counting.found import Found, joined, merged
+from ssd_deploy.runtime.counting.passes import shared_passes, shared_zoom
+from ssd_deploy.runtime.counting.readers import DensityReader, ObjectReader
+from ssd_deploy.runtime.counting.result import Kind, Result
+from ssd_deploy.runtime.counting.scale_search import ScaleSearch
+from ssd_deploy.runtime.counting.scaling import choose_view, rule_zoom
+from ssd_deploy.runtime.counting.scan import Scan, Scanner
+from ssd_deploy.runtime.counting.schema import Reason
+from ssd_deploy.runtime.counting.vetting import Vetting, is_blank
 
-TRAINED_SIDE = 384  # empty margins are kept up to this size, at which the network was trained
 SCALE_RANGE = (0.01, 100)
+UNLIKE_BELOW = 0.3  # the evidence of a scale search
 
 
 class Counter:
@@ -32,7 +35,7 @@ class Counter:
 
     `model` is a checkpoint, ONNX file or engine; the default is the bundled one. `backend` is "auto", "onnx",
     "tensorrt" or "torch", `device` "auto", "cpu" or "cuda", and `precision` "auto", "fp32", "fp16" or "int8". `raw`
-    gives the network's own density, with no margins trimmed and nothing corrected.
+    gives the sum of the network's density, as the paper does, in place of whole objects.
     """
 
     def __init__(
@@ -49,8 +52,10 @@ class Counter:
             backend if isinstance(backend, Backend) else open_backend(model, backend, device, precision, threads)
         )
         self.config = self.backend.config
-        self._refine = self.config.refine and not raw
-        self._borrow = lru_cache(maxsize=2)(partial(borrow, self.backend))
+        self.finds_objects = bool(self.backend.scorer) and not raw
+        reader = ObjectReader(self.backend) if self.finds_objects else DensityReader(self.backend)
+        self._scanner = Scanner(reader, clears_haze=self.config.refine and not raw)
+        self._borrow = lru_cache(maxsize=2)(partial(Borrowed, self._scanner))
 
     def count(
         self,
@@ -58,27 +63,25 @@ class Counter:
         boxes: Any = None,
         *,
         exemplars: Exemplars | None = None,
+        not_boxes: Any = None,
         scale: float | None = None,
         region: Any = None,
+        min_score: float | None = None,
         channel: int | None = None,
         frame: int | None = None,
     ) -> Result:
         """Count by `boxes` drawn on this image, or by `exemplars` from another.
 
         `image` is a path, an RGB array or a PIL image. `boxes` are rows of x1, y1, x2, y2 in pixels, or a mapping of
-        class names to such rows. `scale` is how many times as large the objects are here as in the exemplars' photo; it
-        is searched for if not given. `region` is a box or polygon to which the count is limited. `channel`, from 1,
-        counts in one channel alone, and `frame`, from 0, chooses a page of a stack.
+        class names to such rows. `not_boxes` are rows around things that must not count. `scale` is how many times as
+        large the objects are here as in the exemplars' photo; it is searched for if not given. `region` is a box or
+        polygon to which the count is limited. `min_score` counts exactly the objects that score this much.
+        `channel`, from 1, counts in one channel alone, and `frame`, from 0, chooses a page of a stack.
         """
         if isinstance(boxes, Exemplars):
             boxes, exemplars = exemplars, boxes
-        if (boxes is None) == (exemplars is None):
-            raise InputError("give either boxes on this image or exemplars from another.")
-        if scale is not None and not (exemplars and SCALE_RANGE[0] <= scale <= SCALE_RANGE[1]):
-            raise InputError(
-                "a scale goes with exemplars from another photo, and lies between {} and {}.".format(*SCALE_RANGE)
-            )
-        classes = {} if exemplars else parse_boxes(boxes)
+        self._check_options(boxes, exemplars, not_boxes, scale, min_score)
+        classes = {} if exemplars else with_not_boxes(parse_boxes(boxes), not_boxes)
         polygon = None if region is None else parse_region(region)
         pixels = load_image(image, channel, frame)
         height, width = pixels.shape[:2]
@@ -86,88 +89,88 @@ class Counter:
             raise InputError(f"the region lies outside the image, which is {width}x{height}.")
 
         if exemplars:
-            counts = self._by_exemplars(pixels, exemplars, scale, polygon)
+            names, (scans, notes) = list(exemplars.kinds), self._by_exemplars(pixels, exemplars, scale, polygon)
         else:
-            counts = self._by_boxes(pixels, fit_boxes(classes, width, height), polygon)
-        if polygon is not None:
-            for part in counts.values():
-                part.cells *= region_mask([polygon], part.view, part.stride)
-        ordered = {name: counts[name] for name in (exemplars.patches if exemplars else classes)}
-        return Result(ordered, (width, height), self.backend.name, self.backend.device, self.backend.precision, polygon)
+            names, classes = list(classes), fit_boxes(classes, width, height)
+            scans, notes = self._by_vetted_boxes(pixels, classes, polygon)
+        found = self._gathered(scans, names)
+        if exemplars and (lessons := self._borrow(exemplars).lessons):
+            found = taught(found, lessons)
+        if min_score is not None:
+            found = replace(found, counted=(found.scores >= min_score) & ~found.left_out)
+        kinds = {
+            name: Kind(sides, scan.view.scale, classes.get(name, np.empty((0, 4))), scan.densities.get(name))
+            for scan in scans
+            for name, sides in scan.sides.items()
+        }
+        where = self.backend.name, self.backend.device, self.backend.precision
+        return Result((width, height), *where, {name: kinds[name] for name in names}, found, polygon, notes)
 
-    def _by_boxes(self, pixels: np.ndarray, classes: Classes, region: np.ndarray | None) -> dict[str, ClassCount]:
-        size, stride = (pixels.shape[1], pixels.shape[0]), self.config.output_stride
-        scales = {name: rule_scale(self.config, boxes) for name, boxes in classes.items()}
-        counts = {}
-        for names in shared_passes(scales, {name: len(boxes) for name, boxes in classes.items()}):
-            every_box = np.concatenate([classes[name] for name in names])
-            scale = statistics.geometric_mean(scales[name] for name in names) if names[1:] else scales[names[0]]
-            contrast = min(margins.contrast(pixels, box) for box in every_box) if self._refine else 0
-            window = self._window(pixels, object_size(every_box), contrast, scale, every_box)
-            view = choose_view(self.config, window, every_box, scale)
-            drawn = [view.to_canvas(classes[name]) for name in names]
-            longest = max((boxes[:, 2:] - boxes[:, :2]).max() for boxes in drawn)
-            planes = densities(self.backend, view.render(pixels), drawn, longest, self._wanted(region, view, every_box))
-            for name, boxes, cells in zip(names, drawn, planes, strict=True):
-                if self._refine:
-                    cells *= exemplar_gain(cells, boxes / stride)
-                    cells = without_haze(cells, object_size(boxes) / stride)
-                sides = (classes[name][:, 2:] - classes[name][:, :2]).mean(0)
-                counts[name] = ClassCount(size, view, cells, sides, classes[name])
-        return counts
+    def _check_options(
+        self, boxes: Any, exemplars: Exemplars | None, not_boxes: Any, scale: float | None, min_score: float | None
+    ) -> None:
+        if (boxes is None) == (exemplars is None):
+            raise InputError("give either boxes on this image or exemplars from another.")
+        if exemplars and not_boxes is not None:
+            raise InputError("boxes of what not to count go with the other boxes. Give them when making the exemplars.")
+        if scale is not None and not (exemplars and SCALE_RANGE[0] <= scale <= SCALE_RANGE[1]):
+            raise InputError(
+                "a scale goes with exemplars from another photo, and lies between {} and {}.".format(*SCALE_RANGE)
+            )
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise InputError("the least score lies between 0 and 1.")
+        excludes = not_boxes is not None or (exemplars and NOT in exemplars.kinds)
+        if not self.finds_objects and (excludes or min_score is not None):
+            raise InputError("--not and --min-score need whole objects, which --raw and this model do not give.")
+
+    def _by_vetted_boxes(
+        self, pixels: np.ndarray, classes: Classes, region: np.ndarray | None
+    ) -> tuple[list[Scan], list[Reason]]:
+        if not self.finds_objects:
+            return self._by_boxes(pixels, classes, region), []
+        vettings = {name: Vetting(boxes, [is_blank(pixels, box) for box in boxes]) for name, boxes in classes.items()}
+
+        def scan_with_those_kept() -> list[Scan]:
+            return self._by_boxes(pixels, {name: v.boxes[v.kept] for name, v in vettings.items()}, region)
+
+        scans, changed = scan_with_those_kept(), False
+        for scan in scans:
+            ends = np.cumsum([len(vettings[name].kept) for name in scan.sides])
+            for name, described in zip(scan.sides, np.split(scan.described, ends[:-1]), strict=True):
+                changed |= vettings[name].judge(described)
+        return scan_with_those_kept() if changed else scans, [r for v in vettings.values() for r in v.reasons]
+
+    def _by_boxes(self, pixels: np.ndarray, classes: Classes, region: np.ndarray | None) -> list[Scan]:
+        zooms, scans = {name: rule_zoom(self.config, boxes) for name, boxes in classes.items()}, []
+        for names in shared_passes(zooms, {name: len(boxes) for name, boxes in classes.items()}):
+            every_box, zoom = np.concatenate([classes[name] for name in names]), shared_zoom([zooms[n] for n in names])
+            view = choose_view(self.config, (pixels.shape[1], pixels.shape[0]), every_box, zoom)
+            sides = {name: (classes[name][:, 2:] - classes[name][:, :2]).mean(0) for name in names}
+            scans.append(self._scanner.scan(pixels, view, sides, [view.to_canvas(classes[n]) for n in names], region))
+        return scans
 
     def _by_exemplars(
         self, pixels: np.ndarray, exemplars: Exemplars, scale: float | None, region: np.ndarray | None
-    ) -> dict[str, ClassCount]:
-        size, borrowed = (pixels.shape[1], pixels.shape[0]), self._borrow(exemplars)
-        resolution_ratio = math.sqrt(math.prod(size) / math.prod(exemplars.photo))
-        scales, shots = (
-            {name: b.scale for name, b in borrowed.items()},
-            {name: len(b.rows) for name, b in borrowed.items()},
-        )
-        counts = {}
-        for names in shared_passes(scales, shots):
-            classes, likely = [borrowed[name] for name in names], scale or resolution_ratio
-            contrast, first = min(b.contrast for b in classes), classes[0]
-            window = self._window(
-                pixels, first.size / first.scale * likely, contrast, first.scale / likely, np.empty((0, 4))
-            )
-            search = ScaleSearch(self.backend, pixels, window, classes)
-            if scale is None and self.config.scale_rule != "paper":
-                found = search.best(resolution_ratio)
-            else:
-                found = search.attempt(
-                    scale or 1, wanted=self._wanted(region, search.view(scale or 1), np.empty((0, 4)))
-                )
-            for name, b, cells in zip(names, classes, found.density, strict=True):
-                if self._refine:
-                    cells = without_haze(cells, b.size / self.config.output_stride)
-                counts[name] = ClassCount(size, found.view, cells, b.sides * found.scale, np.empty((0, 4)))
-        if self._refine and scale is None:
-            counts |= self._by_adopted_boxes(pixels, counts, region)
-        return counts
+    ) -> tuple[list[Scan], list[Reason]]:
+        borrowed, (height, width) = self._borrow(exemplars), pixels.shape[:2]
+        whole = 0, 0, width, height
+        if scale is not None or self.config.scale_rule == "paper":
+            return [loan.scan(pixels, whole, scale or 1, region) for loan in borrowed.loans], borrowed.reasons
+        # The same view at another resolution, or the same camera on another crop.
+        expected = math.sqrt(width * height / math.prod(exemplars.photo)), 1.0
+        best = [ScaleSearch(loan, pixels, expected).best() for loan in borrowed.loans]
+        scans, notes = [attempt.scan for attempt in best], borrowed.reasons
+        if not self.finds_objects and region is not None:
+            scans = [loan.scan(pixels, whole, a.scale, region) for loan, a in zip(borrowed.loans, best, strict=True)]
+        if self.finds_objects and max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
+            message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
+            notes = [*notes, Reason(code="unlike-exemplars", message=message)]
+        return scans, notes
 
-    def _by_adopted_boxes(
-        self, pixels: np.ndarray, counts: dict[str, ClassCount], region: np.ndarray | None
-    ) -> dict[str, ClassCount]:
-        """The classes that count more clearly with the photo's own objects as exemplars."""
-        adopted = {name: boxes for name, part in counts.items() if (boxes := adoptable_boxes(part)) is not None}
-        return {
-            name: replace(part, boxes=counts[name].boxes)
-            for name, part in self._by_boxes(pixels, adopted, region).items()
-            if clarity(part.cells, part.object_cells) > clarity(counts[name].cells, counts[name].object_cells)
-        }
-
-    def _window(self, pixels: np.ndarray, size: float, contrast: float, scale: float, boxes: np.ndarray) -> Rectangle:
-        """The part of the photo to count in. It holds all the boxes."""
-        if not self._refine:
-            return 0, 0, pixels.shape[1], pixels.shape[0]
-        spans = np.vstack([margins.content_window(pixels, size, contrast, TRAINED_SIDE / scale), boxes])
-        (left, top), (right, bottom) = np.floor(spans[:, :2].min(0)), np.ceil(spans[:, 2:].max(0))
-        return int(left), int(top), int(right), int(bottom)
-
-    def _wanted(self, region: np.ndarray | None, view: View, boxes: np.ndarray) -> np.ndarray | None:
-        """The cells that must be computed: the region's, and the exemplars', which set the gain."""
-        if region is None:
-            return None
-        return region_mask([region, *map(parse_region, boxes)], view, self.config.output_stride)
+    def _gathered(self, scans: list[Scan], names: list[str]) -> Found:
+        """With the classes numbered as in `names`. Whole objects compete, so that each belongs to one class."""
+        parts = []
+        for scan in scans:
+            numbers = np.array([names.index(name) for name in scan.sides])
+            parts.append(replace(scan.found, classes=numbers[scan.found.classes]))
+        return merged(parts) if self.finds_objects else joined(parts)

@@ -1,6 +1,7 @@
-"""Pictures of results: the heat, points and boxes on the photo."""
+"""Pictures of results: the objects and the example boxes on the photo."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -11,29 +12,44 @@ from ssd_deploy.errors import InputError
 from ssd_deploy.files import atomic
 from ssd_deploy.outputs import picture_mark
 from ssd_deploy.runtime.counting.result import Result
+from ssd_deploy.runtime.counting.schema import count_text
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 COLOURS = ((255, 45, 85), (0, 200, 255), (255, 214, 10), (191, 90, 242), (255, 149, 0), (100, 255, 218))
 BOX_COLOUR = (50, 235, 90)
+WHITE, LEFT_OUT_COLOUR, CHECK_COLOUR = (255, 255, 255), (150, 150, 150), (255, 190, 60)
+SURE_FROM = 0.75  # score
 MOST_SIDE = 8192
 TILE_SIZE = (480, 360)
 
 
 def draw_overlay(pixels: np.ndarray, result: Result) -> Image.Image:
+    """A sure object gets a dot in its box, a doubtful one a ring, and one that was left out a grey cross."""
     picture, shrink = within(pixels, (MOST_SIDE, MOST_SIDE))
-    coloured = [(name, part, COLOURS[i % len(COLOURS)]) for i, (name, part) in enumerate(result.classes.items())]
-    for _, part, colour in coloured:
-        # Full strength is what the centre of one clear object reaches, so that haze stays faint.
-        full = 6 / max(part.object_sides.prod() * shrink**2, 1)
-        heat = cv2.convertScaleAbs(np.minimum(part.density_at(picture.size), full), alpha=150 / full)
-        picture.paste(colour, mask=Image.fromarray(heat))
-    for _, part, colour in coloured:
-        _mark(picture, part.points * shrink, part.boxes * shrink, colour, np.sqrt(part.object_sides.prod()) * shrink)
+    draw, lines = ImageDraw.Draw(picture), []
+    for (name, part), colour in zip(result.classes.items(), cycle(COLOURS)):
+        size = np.sqrt(part.kind.sides.prod()) * shrink
+        if part.kind.density:
+            # Full strength is what the centre of one clear object reaches, so that haze stays faint.
+            full = 6 / max(size**2, 1)
+            heat = np.minimum(part.kind.density.over_photo(result.size, picture.size), full)
+            picture.paste(colour, mask=Image.fromarray(cv2.convertScaleAbs(heat, alpha=150 / full)))
+        else:
+            for box in part.found.boxes * shrink:
+                draw.rectangle(box.tolist(), outline=colour, width=_line_width(picture) // 2)
+        is_sure = (part.found.scores >= SURE_FROM) | bool(part.kind.density)
+        _mark(picture, part.points[is_sure] * shrink, part.kind.boxes * shrink, colour, size)
+        for point in part.points[~is_sure] * shrink:
+            draw.circle(point.tolist(), max(3, size / 7), outline=colour, width=_line_width(picture))
+        count = count_text(part.count, part.range)
+        lines.append((f"{name}: {count}", colour) if result.is_named else (count, WHITE))
+    for left, top, right, bottom in (np.multiply(entry["box"], shrink).tolist() for entry in result.left_out):
+        for ends in ((left, top, right, bottom), (left, bottom, right, top)):
+            draw.line(ends, LEFT_OUT_COLOUR, _line_width(picture))
     if result.region is not None:
         corners = (result.region * shrink).clip(-MOST_SIDE, 2 * MOST_SIDE).ravel().tolist()
-        ImageDraw.Draw(picture).line(corners + corners[:2], "white", _line_width(picture))
-    named = [(f"{name}: {part.count:.1f}", colour) for name, part, colour in coloured]
-    _caption(picture, named if result.is_named else [(f"{result.count:.1f}", (255, 255, 255))])
+        draw.line(corners + corners[:2], "white", _line_width(picture))
+    _caption(picture, lines + [(f"check: {reason['code']}", CHECK_COLOUR) for reason in result.check])
     return picture
 
 

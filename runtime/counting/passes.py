@@ -1,80 +1,77 @@
-"""From a view of a photo to the density of each class, in as few passes of the network as its bounds allow."""
+"""Reading a view of a photo in as few passes of the network as its bounds allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import cv2
 import numpy as np
 from tqdm import tqdm
 
-from ssd_deploy.limits import MAX_EXEMPLARS
-from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.counting.scaling import View
-from ssd_deploy.runtime.counting.tiling import Tile, cut, plan_tiles, window_around
+from ssd_deploy.limits import MAX_EXEMPLARS, SIDE_MULTIPLE
+from ssd_deploy.runtime.counting.found import merged
+from ssd_deploy.runtime.counting.readers import DensityReader, Encoded, Examples, Reading
+from ssd_deploy.runtime.counting.tiling import Rectangle, Tile, cut, plan_tiles, window_around
 
-SHARED_SCALE = 1.25  # classes whose scales are within this factor share one view, and so one backbone pass
+SHARED_ZOOM = 1.5  # classes whose zooms are within this factor share one view, and so one backbone pass
 ENCODING_SIDE = 320  # of the window around a box from which it is encoded
+SEAM = 16  # pixels past its core in which a tile's finds are kept, since two tiles never place an object just alike
 
 
-def shared_passes(scales: dict[str, float], shots: dict[str, int]) -> list[list[str]]:
+def shared_passes(zooms: dict[str, np.ndarray], shots: dict[str, int]) -> list[list[str]]:
     """Class names, grouped into passes."""
     groups: list[list[str]] = []
-    for name in sorted(scales, key=scales.__getitem__):
-        joined = [*groups[-1], name] if groups else []
-        if (
-            joined
-            and scales[name] <= SHARED_SCALE * scales[joined[0]]
-            and len(joined) * max(map(shots.__getitem__, joined)) <= MAX_EXEMPLARS
-        ):
+    for name in sorted(zooms, key=lambda name: zooms[name].prod()):
+        joined = [*groups[-1], name] if groups else [name]
+        alike = np.ptp(np.log([zooms[other] for other in joined]), axis=0).max() <= np.log(SHARED_ZOOM)
+        if groups and alike and len(joined) * max(map(shots.__getitem__, joined)) <= MAX_EXEMPLARS:
             groups[-1] = joined
         else:
             groups.append([name])
     return groups
 
 
-def densities(
-    backend: Backend,
+def shared_zoom(zooms: Sequence[np.ndarray]) -> np.ndarray:
+    return zooms[0] if len(zooms) == 1 else np.exp(np.log(zooms).mean(0))
+
+
+def read_canvas(
+    reader: DensityReader,
     canvas: np.ndarray,
-    classes: Sequence[np.ndarray],
+    classes: Examples,
     longest_box: float,
-    wanted: np.ndarray | None = None,
-) -> np.ndarray:
-    """[classes, H / stride, W / stride]. A class is boxes on the canvas, or encoded exemplars.
-
-    `wanted` is a mask of the density's shape; tiles outside it are left at zero.
-    """
+    is_wanted: Callable[[Rectangle], bool] = lambda _: True,
+) -> Reading:
+    """Tiles whose window is not wanted are passed over. What is found in the others does not depend on that."""
     height, width = canvas.shape[:2]
-    tiles = plan_tiles((width, height), backend.max_sizes, len(classes) * max(map(len, classes)), longest_box)
+    tiles = plan_tiles((width, height), reader.backend.max_sizes, len(classes) * max(map(len, classes)), longest_box)
     if len(tiles) == 1:
-        return backend.density(canvas, classes)
-    if classes[0].shape[1] == 4:
-        classes = [np.concatenate([encode_box(backend, canvas, box) for box in boxes]) for boxes in classes]
-    stride = backend.config.output_stride
-    whole = np.zeros((len(classes), height // stride, width // stride), np.float32)
+        return reader.read(canvas, classes)
+    encoded = [
+        some if isinstance(some, Encoded) else Encoded.joined([encode_box(reader, canvas, box) for box in some])
+        for some in classes
+    ]
+    tiles = [tile for tile in tiles if is_wanted(tile.window)] or tiles[:1]
+    stride, finds, density = reader.backend.config.output_stride, [], None
     for tile in tqdm(tiles, unit="tile", delay=2, leave=False, disable=None):
-        if wanted is None or cut(wanted, tile.core, stride).any():
-            for plane, part in zip(whole, backend.density(cut(canvas, tile.window), classes), strict=True):
-                cut(plane, tile.core, stride)[:] = cut(part, _core_in_window(tile), stride)
-    return whole
+        reading = reader.read(cut(canvas, tile.window), encoded)
+        if reading.found is not None:
+            found = reading.found.moved(reading.found.boxes + np.tile(tile.window[:2], 2))
+            finds.append(found[_near_core(found.points, tile)])
+        if reading.density is not None:
+            if density is None:
+                density = np.zeros((len(classes), height // stride, width // stride), np.float32)
+            for plane, part in zip(density, reading.density, strict=True):
+                cut(plane, tile.core, stride)[:] = cut(part, tile.core_in_window, stride)
+    return Reading(merged(finds) if finds else None, density, np.concatenate([some.described for some in encoded]))
 
 
-def _core_in_window(tile: Tile) -> tuple[int, int, int, int]:
-    left, top = tile.window[:2]
-    return tile.core[0] - left, tile.core[1] - top, tile.core[2] - left, tile.core[3] - top
+def _near_core(points: np.ndarray, tile: Tile) -> np.ndarray:
+    return np.all((points >= np.subtract(tile.core[:2], SEAM)) & (points < np.add(tile.core[2:], SEAM)), axis=1)
 
 
-def encode_box(backend: Backend, canvas: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """[1, D], from a window of the canvas around the box."""
-    most_high, most_wide = max(backend.max_sizes, key=min)
-    width, height = np.maximum(ENCODING_SIDE, np.ceil((box[2:] - box[:2]) / 32 + 4) * 32).astype(int)
+def encode_box(reader: DensityReader, canvas: np.ndarray, box: np.ndarray) -> Encoded:
+    """From a window of the canvas around the box."""
+    most_high, most_wide = max(reader.backend.max_sizes, key=min)
+    with_context = (np.ceil((box[2:] - box[:2]) / SIDE_MULTIPLE) + 4) * SIDE_MULTIPLE
+    width, height = np.maximum(ENCODING_SIDE, with_context).astype(int)
     size = min(width, most_wide), min(height, most_high)
     window = window_around((box[:2] + box[2:]) / 2, size, (canvas.shape[1], canvas.shape[0]))
-    return backend.encode(cut(canvas, window), box[None] - np.tile(window[:2], 2))
-
-
-def region_mask(polygons: Sequence[np.ndarray], view: View, stride: int) -> np.ndarray:
-    """1 for the density cells whose centre is in any of the polygons."""
-    mask = np.zeros((view.canvas[1] // stride, view.canvas[0] // stride), np.uint8)
-    for polygon in polygons:
-        sixteenths = np.rint((view.to_canvas(polygon) / stride - 0.5).clip(-1e6, 1e6) * 16).astype(np.int32)
-        cv2.fillPoly(mask, [sixteenths], (1,), shift=4)
-    return mask
+    return reader.encode(cut(canvas, window), box - np.tile(window[:2], 2))

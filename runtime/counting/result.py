@@ -1,81 +1,104 @@
 """What a count returns. Coordinates are pixels of the photo as a viewer shows it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ssd_deploy.boxes import UNNAMED
-from ssd_deploy.runtime.counting.density import find_points
-from ssd_deploy.runtime.counting.scaling import View
+from ssd_deploy.errors import InputError
+from ssd_deploy.exemplars import NOT, Mark
+from ssd_deploy.runtime.counting import doubt
+from ssd_deploy.runtime.counting.corrections import WRONG, Correction, Lessons, decided, meant_by, taught
+from ssd_deploy.runtime.counting.density import Density, density_of_objects
+from ssd_deploy.runtime.counting.found import Found
+from ssd_deploy.runtime.counting.regions import contains
+from ssd_deploy.runtime.counting.schema import ClassRecord, Object, Reason, Record
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How one class was looked for."""
+
+    sides: np.ndarray  # the typical width and height of an object in this photo
+    scale: float  # how many times its own size the photo was counted at
+    boxes: np.ndarray  # the exemplars [K, 4] if they lie in this photo, else empty
+    density: Density | None  # given: the count is its sum
 
 
 @dataclass(eq=False, repr=False)
 class ClassCount:
     size: tuple[int, int]  # the photo's width and height
-    view: View
-    cells: np.ndarray  # the density over the view's canvas, at the network's output stride
-    object_sides: np.ndarray  # the typical width and height of an object in this photo
-    boxes: np.ndarray  # the exemplars [K, 4] if they lie in this photo, else empty
-
-    @cached_property
-    def count(self) -> float:
-        return float(self.cells.sum(dtype=np.float64))
+    kind: Kind
+    found: Found  # its objects, the surest first
+    range: list[int] | None
 
     @property
-    def scale(self) -> float:
-        """How many times its own size the photo was counted at."""
-        return self.view.scale
+    def count(self) -> int | float:
+        return self.kind.density.total if self.kind.density else len(self.found)
 
     @property
-    def stride(self) -> int:
-        return self.view.canvas[0] // self.cells.shape[1]
-
-    @property
-    def object_cells(self) -> float:
-        """An object's size in cells."""
-        return float(np.sqrt(self.object_sides.prod())) * self.scale / self.stride
-
-    @cached_property
     def points(self) -> np.ndarray:
-        """[round(count), 2] as x, y, the clearest first."""
-        return self.view.to_photo(find_points(self.cells, round(self.count), self.object_cells) * self.stride)
-
-    def density_at(self, size: tuple[int, int]) -> np.ndarray:
-        """The density over the whole photo, resampled to this width and height. It sums to the count."""
-        view, shrink = self.view, np.divide(size, self.size)
-        left, top = start = np.minimum(np.rint(view.corner * shrink), np.subtract(size, 1)).astype(int)
-        width, height = np.clip(np.rint(view.photo * shrink), 1, size - start).astype(int)
-        (x, y), (columns, rows) = np.floor_divide(view.origin, self.stride), np.floor_divide(view.content, self.stride)
-        method = cv2.INTER_AREA if width < columns else cv2.INTER_LINEAR
-        part: np.ndarray = cv2.resize(self.cells[y : y + rows, x : x + columns], (width, height), interpolation=method)
-        part *= self.count / max(part.sum(dtype=np.float64), 1e-12)
-        return np.pad(part, ((top, size[1] - top - height), (left, size[0] - left - width)))
+        """[N, 2] as x, y."""
+        return self.found.points
 
     @cached_property
     def density(self) -> np.ndarray:
-        return self.density_at(self.size)
+        if self.kind.density:
+            return self.kind.density.over_photo(self.size, self.size)
+        return density_of_objects(self.found.boxes, self.size)
+
+    def to_dict(self) -> ClassRecord:
+        return {
+            "count": round(self.count, 3),
+            "range": self.range,
+            "points": self.points.round(1).tolist(),
+            "object_size": self.kind.sides.round(1).tolist(),
+            "scale": round(self.kind.scale, 3),
+        }
 
     def __repr__(self) -> str:
-        return f"ClassCount(count={self.count:.1f})"
+        return f"ClassCount(count={self.count:g})"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """`count`, `points` and `density` cover all classes together; `classes` has each alone."""
+    """`count`, `objects` and the rest cover all classes together; `classes` has each alone."""
 
-    classes: dict[str, ClassCount]
     size: tuple[int, int]
     backend: str
     device: str
     precision: str
+    kinds: dict[str, Kind]  # the classes in their order, and then `NOT` if there are boxes of what not to count
+    candidates: Found  # before the region and the corrections
     region: np.ndarray | None = None
+    notes: list[Reason] = field(default_factory=list)  # on the boxes and the scale
+    corrections: tuple[tuple[Correction, int | None], ...] = ()  # each with the row of the candidate that it means
 
     @property
-    def count(self) -> float:
+    def count(self) -> int | float:
+        """A whole number, unless it is the sum of a density."""
         return sum(part.count for part in self.classes.values())
+
+    @property
+    def range(self) -> list[int] | None:
+        """The least and the most that the true count is, nine times in ten. The sum of a density has none."""
+        return None if self._sums_density else doubt.count_range(self._found)
+
+    @property
+    def check(self) -> list[Reason]:
+        return self.notes + ([] if self._sums_density else doubt.reasons_to_look(self._found, self._numbers))
+
+    @property
+    def objects(self) -> list[Object]:
+        return [entry for part in self.classes.values() for entry in self._listed(part.found)]
+
+    @property
+    def left_out(self) -> list[Object]:
+        """Objects that were judged to be of another kind."""
+        return self._listed(self._found[self._found.is_object & self._found.left_out])
 
     @property
     def points(self) -> np.ndarray:
@@ -88,23 +111,63 @@ class Result:
         first, *others = (part.density for part in self.classes.values())
         return sum(others, first)
 
+    @cached_property
+    def classes(self) -> dict[str, ClassCount]:
+        counted = self._found[self._found.counted]
+        counted = counted[np.argsort(-counted.scores, kind="stable")]
+        return {
+            name: ClassCount(
+                self.size,
+                self.kinds[name],
+                counted[counted.classes == number],
+                None if self._sums_density else doubt.count_range(self._found, number),
+            )
+            for name, number in self._numbers.items()
+        }
+
     @property
     def is_named(self) -> bool:
-        return list(self.classes) != [UNNAMED]
+        return list(self._numbers) != [UNNAMED]
 
-    def to_dict(self) -> dict[str, Any]:
-        classes: dict[str, dict[str, Any]] = {
-            name: {
-                "count": round(part.count, 3),
-                "points": part.points.round(1).tolist(),
-                "object_size": part.object_sides.round(1).tolist(),
-                "scale": round(part.scale, 3),
-            }
-            for name, part in self.classes.items()
-        }
+    def corrected(self, wrong: Any = (), missed: Any = ()) -> "Result":
+        """A new result in which these objects, and their likes, are put right. The network does not run again.
+
+        `wrong` are points x, y on marks that should go. `missed` are points on objects that should count; with several
+        classes, it maps their names to such points, and may also move a mark to another class.
+        """
+        if self._sums_density:
+            raise InputError("corrections need whole objects, which --raw and this model do not give.")
+        if not isinstance(missed, Mapping):
+            if len(missed) and len(self._numbers) > 1:
+                raise InputError(f"say which class each missed object has: {', '.join(self._numbers)}.")
+            missed = {next(iter(self._numbers)): missed}
+        new = [Correction(point, WRONG, (0, 0)) for point in self._parsed(wrong)]
+        for name, points in missed.items():
+            if name not in self._numbers:
+                raise InputError(f"there is no class '{name}'. The classes are {', '.join(self._numbers)}.")
+            new += [Correction(p, self._numbers[name], tuple(self.kinds[name].sides)) for p in self._parsed(points)]
+        rows = meant_by(self._corrected, new, self._corrected.counted)
+        return replace(self, corrections=(*self.corrections, *zip(new, rows, strict=True)))
+
+    @property
+    def marks(self) -> list[Mark]:
+        """The corrections that can teach other photos, for `Exemplars.taught`."""
+        names, found = list(self.kinds), self._corrected
+        return [
+            Mark(names[found.classes[row]], found.boxes[row], verdict != WRONG)
+            for row, verdict in self._verdicts.items()
+            if row < len(self.candidates)
+        ]
+
+    def to_dict(self) -> Record:
+        classes = {name: part.to_dict() for name, part in self.classes.items()}
         return {
             "count": round(self.count, 3),
+            "range": self.range,
+            "check": self.check,
             "points": [point for part in classes.values() for point in part["points"]],
+            "objects": self.objects,
+            "left_out": self.left_out,
             "width": self.size[0],
             "height": self.size[1],
             "backend": self.backend,
@@ -114,4 +177,54 @@ class Result:
         }
 
     def __repr__(self) -> str:
-        return f"Result(count={self.count:.1f}, backend={self.backend!r})"
+        return f"Result(count={self.count:g}, range={self.range}, backend={self.backend!r})"
+
+    @property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.kinds) if name != NOT}
+
+    @property
+    def _sums_density(self) -> bool:
+        return any(kind.density for kind in self.kinds.values())
+
+    @property
+    def _verdicts(self) -> dict[int, int]:
+        return {row: correction.verdict for correction, row in self.corrections if row is not None}
+
+    @cached_property
+    def _corrected(self) -> Found:
+        """The candidates' rows, and then the objects that only a person saw."""
+        seen = {row: verdict for row, verdict in self._verdicts.items() if row < len(self.candidates)}
+        found = taught(self.candidates, Lessons(self.candidates[np.array(list(seen), int)], np.array([*seen.values()])))
+        unwanted = found.classes >= len(self._numbers)
+        found = replace(found, counted=found.counted & ~unwanted, left_out=found.left_out | unwanted)
+        return decided(found, self.corrections)
+
+    @cached_property
+    def _found(self) -> Found:
+        found = self._corrected
+        # A density was cut to the region already, and its peaks must stay as many as its sum.
+        return found if self._sums_density else found[contains(self.region, found.points)]
+
+    def _listed(self, found: Found) -> list[Object]:
+        names = [name or "not" for name in self.kinds]
+        boxes = found.boxes.clip(0, np.tile(self.size, 2)).round(1)
+        rows = (
+            found.classes.tolist(),
+            found.points.round(1).tolist(),
+            boxes.tolist(),
+            found.scores.astype(float).round(3).tolist(),
+        )
+        return [
+            {"class": names[number], "x": x, "y": y, "box": box, "score": score}
+            for number, (x, y), box, score in zip(*rows, strict=True)
+        ]
+
+    def _parsed(self, points: Any) -> list[tuple[float, float]]:
+        try:
+            rows = np.array([(p["x"], p["y"]) if isinstance(p, Mapping) else p for p in points], float).reshape(-1, 2)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError("corrections are points x, y, or entries of `objects` or `left_out`.") from error
+        if not ((rows >= 0) & (rows <= self.size)).all():
+            raise InputError("a correction lies outside the image, which is {}x{}.".format(*self.size))
+        return [(x, y) for x, y in rows.tolist()]

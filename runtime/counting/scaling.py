@@ -13,6 +13,8 @@ from ssd_deploy.runtime.counting.tiling import Rectangle
 
 MAX_ENLARGEMENT = 3.0
 MIN_SHORT_SIDE = 192
+LEAST_SIDE, MOST_SIZE, MOST_LENGTH = 24, 48, 128  # of an object as the network sees it
+MOST_ASPECT = 3.0
 PAPER_CANVAS = (576, 384)  # width, height
 
 
@@ -20,10 +22,14 @@ def object_size(boxes: np.ndarray) -> float:
     return float(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).mean())
 
 
-def compact_scale(boxes: np.ndarray) -> float:
-    """Enlarge until the boxes' shorter side is 24 pixels, or shrink until their size is 48."""
-    shorter = (boxes[:, 2:] - boxes[:, :2]).min(1).mean()
-    return float(min(max(24 / shorter, min(1, 48 / object_size(boxes))), MAX_ENLARGEMENT))
+def compact_zoom(boxes: np.ndarray) -> np.ndarray:
+    """Along x and y. Boxes that are all long along one axis are squeezed along it, so that each is seen whole."""
+    sides = boxes[:, 2:] - boxes[:, :2]
+    squeeze = np.minimum(1, MOST_ASPECT * (sides[:, ::-1] / sides).max(0))
+    sides = sides * squeeze
+    to_least_side = min(LEAST_SIDE / sides.min(1).mean(), MOST_LENGTH / sides.max(1).mean())
+    to_most_size = min(1, MOST_SIZE / np.sqrt(sides.prod(1)).mean())
+    return squeeze * min(max(to_least_side, to_most_size), MAX_ENLARGEMENT)
 
 
 def dynamic_image_scale(boxes: np.ndarray, most: float = MAX_ENLARGEMENT) -> float:
@@ -46,6 +52,13 @@ class View:
     corner: tuple[int, int] = (0, 0)
     shrinks: bool = False  # by the scale asked for, which rounding the sides does not change
 
+    @classmethod
+    def of(cls, window: Rectangle, zoom: np.ndarray) -> "View":
+        """With sides that are multiples of 32."""
+        photo = window[2] - window[0], window[3] - window[1]
+        size = _rounded(photo[0] * zoom[0]), _rounded(photo[1] * zoom[1])
+        return cls(photo, size, size, corner=window[:2], shrinks=bool(zoom.min() < 1))
+
     @property
     def factors(self) -> np.ndarray:
         return np.divide(self.content, self.photo)
@@ -58,8 +71,9 @@ class View:
         """Points [N, 2] or boxes [N, 4]."""
         return ((coordinates.reshape(-1, 2) - self.corner) * self.factors + self.origin).reshape(coordinates.shape)
 
-    def to_photo(self, points: np.ndarray) -> np.ndarray:
-        return ((points - self.origin) / self.factors).clip(0, self.photo) + self.corner
+    def to_photo(self, coordinates: np.ndarray) -> np.ndarray:
+        points = ((coordinates.reshape(-1, 2) - self.origin) / self.factors).clip(0, self.photo) + self.corner
+        return points.reshape(coordinates.shape)
 
     def render(self, pixels: np.ndarray) -> np.ndarray:
         (left, top), (right, bottom) = self.corner, np.add(self.corner, self.photo)
@@ -74,17 +88,17 @@ class View:
         return np.pad(pixels, ((top, bottom), (left, right), (0, 0)))
 
 
-def view_at(window: Rectangle, scale: float, least_side: int = MIN_SHORT_SIDE) -> View:
-    """Part of a photo at about `scale`, within the bound on enlargement, with sides that are multiples of 32."""
-    photo = width, height = window[2] - window[0], window[3] - window[1]
-    scale = min(
-        max(scale, min(least_side / min(photo), MAX_ENLARGEMENT)),
-        max(1, math.sqrt(MAX_ENLARGED_PIXELS / (width * height))),
-    )
-    size = _rounded(width * scale), _rounded(height * scale)
-    if size[0] * size[1] > 1.1 * MAX_IMAGE_PIXELS:
-        raise InputError(f"the image is {width}x{height}, which is too thin to count in.")
-    return View(photo, size, size, corner=window[:2], shrinks=scale < 1)
+def view_at(config: Config, window: Rectangle, zoom: np.ndarray, object_size: float) -> View:
+    """Part of a photo at about `zoom`, within the bounds on a view's size. `object_size` is in the photo's pixels."""
+    photo = np.subtract(window[2:], window[:2])
+    scale = math.sqrt(zoom.prod())
+    # A small photo is enlarged, since the network's norms want some surroundings, but not its objects past knowing.
+    least = min(MIN_SHORT_SIDE / photo.min(), MAX_ENLARGEMENT, MOST_SIZE / object_size if config.locator else math.inf)
+    most = max(1, math.sqrt(MAX_ENLARGED_PIXELS / photo.prod()))
+    view = View.of(window, zoom * min(max(1, least / zoom.max()), most / scale))
+    if math.prod(view.canvas) > 1.1 * MAX_IMAGE_PIXELS:
+        raise InputError("the image is {}x{}, which is too thin to count in.".format(*photo))
+    return view
 
 
 def fits_paper_canvas(photo: tuple[int, int]) -> bool:
@@ -101,19 +115,18 @@ def paper_view(photo: tuple[int, int], enlargement: float = 1.0) -> View:
     return View(photo, pair(content), pair(canvas), pair(origin), shrinks=bool((content < photo).all()))
 
 
-def rule_scale(config: Config, boxes: np.ndarray) -> float:
-    """The scale that these boxes call for, whatever the photo's size."""
+def rule_zoom(config: Config, boxes: np.ndarray) -> np.ndarray:
+    """The factors along x and y that these boxes call for, whatever the photo's size."""
     if not config.dynamic_scale:
-        return 1.0
-    return compact_scale(boxes) if config.scale_rule == "compact" else dynamic_image_scale(boxes)
+        return np.ones(2)
+    return compact_zoom(boxes) if config.scale_rule == "compact" else np.full(2, dynamic_image_scale(boxes))
 
 
-def choose_view(config: Config, window: Rectangle, boxes: np.ndarray, scale: float | None = None) -> View:
-    """For a photo that its own exemplars are drawn on. `scale` replaces the one that they call for."""
-    photo = window[2:]
-    if config.scale_rule == "paper" and window[:2] == (0, 0) and fits_paper_canvas(photo):
-        return paper_view(photo, rule_scale(config, paper_view(photo).to_canvas(boxes)))
-    return view_at(window, scale or rule_scale(config, boxes))
+def choose_view(config: Config, photo: tuple[int, int], boxes: np.ndarray, zoom: np.ndarray | None = None) -> View:
+    """For a photo that its own exemplars are drawn on. `zoom` replaces the one that they call for."""
+    if config.scale_rule == "paper" and fits_paper_canvas(photo):
+        return paper_view(photo, rule_zoom(config, paper_view(photo).to_canvas(boxes))[0])
+    return view_at(config, (0, 0, *photo), rule_zoom(config, boxes) if zoom is None else zoom, object_size(boxes))
 
 
 def _rounded(side: float, multiple: int = SIDE_MULTIPLE) -> int:

@@ -19,6 +19,11 @@ class Tile:
     window: Rectangle  # what the network sees
     core: Rectangle  # what is kept; the cores partition the canvas
 
+    @property
+    def core_in_window(self) -> Rectangle:
+        left, top = self.window[:2]
+        return self.core[0] - left, self.core[1] - top, self.core[2] - left, self.core[3] - top
+
 
 def plan_tiles(
     canvas: tuple[int, int], max_sizes: Sequence[tuple[int, int]], maps: int, longest_box: float

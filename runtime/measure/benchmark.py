@@ -102,10 +102,10 @@ def _family(
             skipped.append(f"{title}: {error}")
             continue
         row = _in_new_process(timing.measure, subject, sized, stream, seconds, time.time())
-        densities = row.pop("densities")
+        outcome = parity.Outcome(row.pop("counts"), row.pop("densities"))
         if not rows:
-            expected = densities
-        row["parity"] = parity.compare(densities, expected, labels, precision)
+            expected = outcome
+        row["parity"] = parity.compare(outcome, expected, labels, precision)
         rows.append(
             {"model": subject.name, "backend": subject.backend, "device": subject.device, "precision": precision, **row}
         )

@@ -57,7 +57,7 @@ def examine() -> list[Finding]:
     for backend, device in RUNNERS:
         try:
             result = Counter(backend=backend, device=device).count(EXAMPLE_IMAGE, EXAMPLE_BOXES)
-            detail = f"counts {result.count:.1f} of the example's {EXAMPLE_COUNT} coins in {result.precision}"
+            detail = f"counts {result.count} of the example's {EXAMPLE_COUNT} coins in {result.precision}"
             findings.append(Finding(backend, device, abs(result.count - EXAMPLE_COUNT) <= 1.5, detail))
         except SSDError as error:
             extra = EXTRAS.get((backend, device))

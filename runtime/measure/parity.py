@@ -1,7 +1,7 @@
 """When two backends agree."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,25 +14,32 @@ INT8_MAE_TOLERANCE = 0.03
 INT8_MAE_FROM_PHOTOS = 20  # the MAE of fewer is too noisy to hold to that
 
 
-def compare(
-    densities: Sequence[np.ndarray], expected: Sequence[np.ndarray], labels: Sequence[int] | None, precision: str
-) -> dict[str, Any]:
-    """Photo by photo against a reference, and against the labels if there are any."""
-    counts, wanted = (np.array([density.sum(dtype=np.float64) for density in some]) for some in (densities, expected))
-    differences = np.abs(counts - wanted)
-    errors = [density_error(a, b) if a.shape == b.shape else 1.0 for a, b in zip(densities, expected, strict=True)]
+class Outcome(NamedTuple):
+    counts: Sequence[float]
+    densities: Sequence[np.ndarray]
+
+
+def compare(outcome: Outcome, expected: Outcome, labels: Sequence[int] | None, precision: str) -> dict[str, Any]:
+    """Photo by photo against a reference, and against the labels if there are any.
+
+    The tolerances hold for the density and its sum. A whole count may step by one on the least change.
+    """
+    sums, wanted = (np.array([d.sum(dtype=np.float64) for d in some.densities]) for some in (outcome, expected))
+    pairs = zip(outcome.densities, expected.densities, strict=True)
+    error = float(np.mean([density_error(a, b) if a.shape == b.shape else 1.0 for a, b in pairs]))
+    differences = np.abs(np.subtract(outcome.counts, expected.counts))
     report: dict[str, Any] = {
-        "density_error": float(np.mean(errors)),
+        "density_error": error,
         "mean_count_difference": float(differences.mean()),
         "worst_count_difference": float(differences.max()),
-        "worst_relative_difference": float((differences / np.maximum(wanted, 1)).max()),
+        "worst_relative_difference": float((differences / np.maximum(expected.counts, 1)).max()),
     }
     share, objects = COUNT_TOLERANCE[precision]
     passed = (
-        np.mean(errors) <= DENSITY_TOLERANCE[precision] and (differences <= np.maximum(share * wanted, objects)).all()
+        error <= DENSITY_TOLERANCE[precision] and (np.abs(sums - wanted) <= np.maximum(share * wanted, objects)).all()
     )
     if labels:
-        report |= count_errors(counts.tolist(), labels)
+        report |= count_errors(outcome.counts, labels)
         if precision == "int8" and len(labels) >= INT8_MAE_FROM_PHOTOS:
-            passed &= report["mae"] <= (1 + INT8_MAE_TOLERANCE) * count_errors(wanted.tolist(), labels)["mae"]
+            passed &= report["mae"] <= (1 + INT8_MAE_TOLERANCE) * count_errors(expected.counts, labels)["mae"]
     return report | {"passed": bool(passed)}

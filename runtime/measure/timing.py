@@ -38,7 +38,8 @@ class Subject:
         from ssd_deploy.model.network import SSD, Head
         from ssd_deploy.runtime.backends.pytorch import TorchBackend
 
-        return Counter(backend=TorchBackend(SSD(Head.from_checkpoint(Checkpoint.load(self.model))), self.device))
+        checkpoint = Checkpoint.load(self.model)
+        return Counter(backend=TorchBackend(SSD(Head.from_checkpoint(checkpoint)), self.device, checkpoint.scorer))
 
 
 def write_untrained_paper_model(path: Path) -> None:
@@ -73,16 +74,18 @@ def measure(
         }
         row.setdefault("peak_memory_mb", _peak_memory() / 2**20)
 
-    results, latencies = [], []
+    counts, latencies = [], []
     for photo in stream:
         started = time.perf_counter()
-        results.append(counter.count(*photo))
+        counts.append(counter.count(*photo).count)
         latencies.append(time.perf_counter() - started)
     started = time.perf_counter()
     for _ in map_ahead(lambda photo: counter.count(*photo).to_dict(), stream, counter.backend.useful_threads):
         pass
     row["stream"] = _summary(latencies) | {"images_per_second": len(stream) / (time.perf_counter() - started)}
-    return row | {"densities": [part.cells for result in results for part in result.classes.values()]}
+    raw = Counter(backend=counter.backend, raw=True)
+    densities = [kind.density.cells for photo in stream for kind in raw.count(*photo).kinds.values() if kind.density]
+    return row | {"counts": counts, "densities": densities}
 
 
 def _latency(work: Callable[[], object], seconds: float) -> dict[str, float]:

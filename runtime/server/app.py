@@ -12,43 +12,32 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, File, Form, Request, Response, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from ssd_deploy.boxes import parse_box_text
+from ssd_deploy.boxes import Classes, parse_box_text
 from ssd_deploy.errors import InputError, SSDError
 from ssd_deploy.exemplars import Exemplars
 from ssd_deploy.files import EXAMPLE_IMAGE
 from ssd_deploy.images import load_image
 from ssd_deploy.runtime.counting.counter import Counter
 from ssd_deploy.runtime.counting.overlay import within
+from ssd_deploy.runtime.counting.schema import Record
 from ssd_deploy.runtime.server.guard import Guard, Queue
 from ssd_deploy.version import __version__
 
 T = TypeVar("T")
 PREVIEW_SIZE = (4096, 4096)
 BOXES = "Boxes on this image as x1,y1,x2,y2, apart by spaces or semicolons, or as JSON. NAME= starts a class."
+NotBoxes = Annotated[str | None, Form(alias="not", description="Boxes around things that must not count.")]
 Channel = Annotated[int | None, Form(description="One channel of the image alone, from 1.")]
 Frame = Annotated[int | None, Form(description="The page of a stack, from 0.")]
 Photo = Annotated[UploadFile, File(description="The photo.")]
 
 
-class ClassCount(BaseModel):
-    count: float
-    points: list[tuple[float, float]]
-    object_size: tuple[float, float] = Field(description="The width and height of a typical object.")
-    scale: float = Field(description="How many times its own size the photo was counted at.")
+class Count(Record):
+    """`image` is the upload's file name. Coordinates are pixels of the photo as a viewer shows it."""
 
-
-class Count(BaseModel):
-    image: str = Field(description="The upload's file name.")
-    count: float
-    points: list[tuple[float, float]] = Field(description="x, y in pixels of the photo as a viewer shows it.")
-    width: int
-    height: int
-    backend: str
-    device: str
-    precision: str
-    classes: dict[str, ClassCount]
+    image: str
 
 
 class Refusal(BaseModel):
@@ -91,26 +80,35 @@ def create_app(
         exemplars: Annotated[UploadFile | None, File(description="An exemplar file, in place of boxes.")] = None,
         scale: Annotated[float | None, Form(description="The objects' size over their size in the exemplars.")] = None,
         region: Annotated[str | None, Form(description="A box or polygon to count in.")] = None,
+        not_boxes: NotBoxes = None,
+        min_score: Annotated[float | None, Form(description="Count the objects that score this much.")] = None,
         channel: Channel = None,
         frame: Frame = None,
     ) -> dict[str, Any]:
         """Count objects in one photo."""
 
-        def work() -> dict[str, Any]:
-            classes = None if boxes is None else parse_box_text(boxes)
+        def work() -> Record:
+            classes, unwanted = _parsed(boxes), _parsed(not_boxes)
             saved = read_exemplars(exemplars.file.read()) if exemplars else None
             pixels = load_image(image.file.read(), channel, frame)
-            return counter.count(pixels, classes, exemplars=saved, scale=scale, region=region).to_dict()
+            options: dict[str, Any] = {"scale": scale, "region": region, "min_score": min_score}
+            return counter.count(pixels, classes, exemplars=saved, not_boxes=unwanted, **options).to_dict()
 
         return {"image": image.filename or "", **await in_turn(work)}
 
     @app.post("/exemplars", responses=REFUSALS)
     async def make_exemplars(
-        image: Photo, boxes: Annotated[str, Form(description=BOXES)], channel: Channel = None, frame: Frame = None
+        image: Photo,
+        boxes: Annotated[str, Form(description=BOXES)],
+        not_boxes: NotBoxes = None,
+        channel: Channel = None,
+        frame: Frame = None,
     ) -> Response:
         """Make an exemplar file, for `/count` and for `ssd-deploy count --exemplars`."""
         content = await in_turn(
-            lambda: Exemplars.from_image(image.file.read(), parse_box_text(boxes), channel, frame).to_bytes()
+            lambda: Exemplars.from_image(
+                image.file.read(), _parsed(boxes), channel, frame, not_boxes=_parsed(not_boxes)
+            ).to_bytes()
         )
         return Response(content, media_type="application/json")
 
@@ -141,6 +139,10 @@ def create_app(
         return Response(EXAMPLE_IMAGE.read_bytes(), media_type="image/png")
 
     return app
+
+
+def _parsed(boxes: str | None) -> Classes | None:
+    return None if boxes is None else parse_box_text(boxes)
 
 
 def _page() -> tuple[str, str]:

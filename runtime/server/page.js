@@ -103,6 +103,11 @@ function command() {
   return ["ssd-deploy count", path(state.photo), ...borrowed, "--boxes", boxText(lender), ...state.options.map(quote)].join(" ");
 }
 
+function describe({ count, range, check }) {
+  const span = range && range[0] < range[1] ? ` (${range[0]} to ${range[1]})` : "";
+  return [`The model counts ${range ? count : count.toFixed(1)}${span}.`, ...check.map((reason) => reason.message)].join(" ");
+}
+
 function update(changes) {
   const { photo, result, points, corrected, busy, error, tool } = Object.assign(state, changes);
   const lender = source();
@@ -112,7 +117,7 @@ function update(changes) {
   canvas.style.cursor = { boxes: "crosshair", points: "pointer", move: "grab" }[tool];
 
   $("count").textContent = result ? points.length : "–";
-  const estimate = result && `${corrected ? "Corrected. " : ""}The model estimates ${result.count.toFixed(1)}. `;
+  const estimate = result && `${corrected ? "Corrected. " : ""}${describe(result)} `;
   $("status").textContent = busy ? "Counting…" : photo ? (estimate ?? "") + HINTS[tool] : "No photo yet.";
   $("error").textContent = error;
   $("error").hidden = !error;

@@ -17,6 +17,7 @@ app.command(cls=count.GreedyBoxes)(count.count)
 for command in (
     deploy.serve,
     train.train,
+    train.fit_objects,
     measure.evaluate,
     deploy.calibrate,
     deploy.export,

@@ -14,7 +14,7 @@ from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_IMAGE
 
 
 class GreedyBoxes(TyperCommand):
-    """Lets `--boxes` and `--region` take the words after them, for as long as those look like coordinates."""
+    """Lets `--boxes`, `--not` and `--region` take the words after them, for as long as those look like coordinates."""
 
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
         words: list[str] = []
@@ -25,7 +25,7 @@ class GreedyBoxes(TyperCommand):
             elif flag and _looks_like_boxes(word):
                 words.append(f"{flag}={word}")
             else:
-                flag = name if (name := word.partition("=")[0]) in ("--boxes", "--region") else None
+                flag = name if (name := word.partition("=")[0]) in ("--boxes", "--not", "--region") else None
                 words.append(word)
         return super().parse_args(context, words)
 
@@ -50,6 +50,9 @@ def count(
             help="Boxes around example objects on the first image, or a file of them. NAME= starts a class.",
         ),
     ] = None,
+    not_boxes: Annotated[
+        list[str] | None, Option("--not", metavar="X1,Y1,X2,Y2 ...", help="Boxes around things that must not count.")
+    ] = None,
     exemplar_image: Annotated[
         Path | None, Option(help="The photo that the boxes are on, if it is not the first.")
     ] = None,
@@ -60,14 +63,18 @@ def count(
         Option(min=0.01, max=100, help="The objects' size over their size in the exemplars' photo. Default: search."),
     ] = None,
     region: Annotated[list[str] | None, Option(metavar="X,Y ...", help="Count only in this box or polygon.")] = None,
+    min_score: Annotated[
+        float | None,
+        Option(min=0, max=1, help="Count the objects that score this much. Default: as many as are likely to be real."),
+    ] = None,
     every: Annotated[int, Option(min=1, help="Count every Nth frame of a video or page of a stack.")] = 1,
     channel: Annotated[
         int | None, Option(min=1, help="Count in this channel alone, from 1. Default: all, combined.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON for each image.")] = False,
     csv: Annotated[Path | None, Option(help="Write the counts to this CSV file.")] = None,
-    jsonl: Annotated[Path | None, Option(help="Write counts and points to this file of JSON lines.")] = None,
-    coco: Annotated[Path | None, Option(help="Write the points to this COCO JSON file.")] = None,
+    jsonl: Annotated[Path | None, Option(help="Write counts and objects to this file of JSON lines.")] = None,
+    coco: Annotated[Path | None, Option(help="Write the objects to this COCO JSON file.")] = None,
     overlay: Annotated[
         Path | None, Option(help="Draw the result: a picture for one image, a folder for several.")
     ] = None,
@@ -93,6 +100,8 @@ def count(
     run = CountRun(
         images=images,
         boxes=boxes or [],
+        not_boxes=not_boxes or [],
+        min_score=min_score,
         exemplar_image=exemplar_image,
         exemplars=exemplars,
         save_exemplars=save_exemplars,

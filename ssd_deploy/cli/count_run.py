@@ -11,10 +11,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ssd_deploy.boxes import ORDER, UNNAMED, fit_boxes, parse_boxes, parse_region
+from ssd_deploy.boxes import ORDER, fit_boxes, parse_boxes, parse_region
 from ssd_deploy.checkpoint import model_path
+from ssd_deploy.cli.count_text import Worries, count_line
 from ssd_deploy.errors import InputError
-from ssd_deploy.exemplars import Exemplars
+from ssd_deploy.exemplars import NOT, Exemplars, with_not_boxes
 from ssd_deploy.files import log, sha256, short_hash
 from ssd_deploy.images import image_size
 from ssd_deploy.outputs import is_exemplar_file, is_our_picture, refuse_foreign, refuse_overwriting
@@ -29,6 +30,8 @@ from ssd_deploy.runtime.counting.counter import Counter
 class CountRun:
     images: list[str]
     boxes: list[str]
+    not_boxes: list[str]
+    min_score: float | None
     exemplar_image: Path | None
     exemplars: Path | None
     save_exemplars: Path | None
@@ -44,7 +47,7 @@ class CountRun:
     counter: dict[str, Any]  # the arguments of `Counter`
 
     def succeeds(self) -> bool:
-        paths = expand(self.images)
+        paths, self._worries = expand(self.images), Worries()
         job = self._job(paths)
         self._check_outputs(job, paths)
         counter = None if self.ray_workers else Counter(**self.counter)
@@ -64,31 +67,47 @@ class CountRun:
                 else ray_rows(job, self.counter, paths, done, self.ray_workers or 1)
             )
             failures = self._report(rows, results, paths, len(done))
+        if not is_single_image(paths) and (summary := self._worries.summary()):
+            log.info("%s", summary)
         if failures and len(paths) > 1:
             log.error("%d of %d files failed.", failures, len(paths))
         return not failures
 
     def _job(self, paths: list[Path]) -> Job:
-        exemplars, drawn_on, classes = None, None, None
+        exemplars, drawn_on, classes, not_boxes = None, None, None, None
         if self.exemplars:
-            if self.boxes or self.exemplar_image:
-                raise InputError("--exemplars takes the place of --boxes and --exemplar-image. Give one or the other.")
+            if self.boxes or self.not_boxes or self.exemplar_image:
+                raise InputError("--exemplars takes the place of --boxes, --not and --exemplar-image.")
             exemplars = Exemplars.load(self.exemplars)
         elif not self.boxes:
             raise InputError(f"give --boxes around one or a few of the objects, each as {ORDER}, or --exemplars FILE.")
         else:
             classes, reference = parse_boxes(self.boxes), self.exemplar_image or paths[0]
+            not_boxes = with_not_boxes({}, self.not_boxes or None).get(NOT)
             drawn_on = next((path for path in paths if location(path) == location(reference)), None)
             alone = drawn_on and is_single_image(paths)
             if alone and self.scale:
                 raise InputError("--scale applies to photos other than the one that the boxes are on.")
             if alone and not self.save_exemplars and not any(self.tables.values()):
-                fit_boxes(classes, *image_size(reference))  # a bad box is refused before the model loads
+                fit_boxes(
+                    with_not_boxes(classes, not_boxes), *image_size(reference)
+                )  # a bad box is refused before the model loads
             else:
-                exemplars = Exemplars.from_image(first_image(reference, self.channel), classes)
+                exemplars = Exemplars.from_image(first_image(reference, self.channel), classes, not_boxes=not_boxes)
         region = None if self.region is None else parse_region(self.region)
         overlays = Overlays.plan(self.overlay, paths, self.overwrite) if self.overlay else None
-        return Job(exemplars, drawn_on, classes, self.scale, region, self.every, self.channel, overlays)
+        return Job(
+            exemplars,
+            drawn_on,
+            classes,
+            self.scale,
+            region,
+            self.every,
+            self.channel,
+            overlays,
+            not_boxes,
+            self.min_score,
+        )
 
     def _check_outputs(self, job: Job, paths: list[Path]) -> None:
         named = [path for path in (*self.tables.values(), self.save_exemplars) if path]
@@ -97,7 +116,9 @@ class CountRun:
             raise InputError("two outputs have the same path.")
         if folder := next(filter(os.path.isdir, named), None):
             raise InputError(f"{folder} is a folder, where a file is to be written.")
-        box_files = [Path(part) for word in self.boxes for part in (word, word.partition("=")[2]) if part]
+        box_files = [
+            Path(part) for word in (*self.boxes, *self.not_boxes) for part in (word, word.partition("=")[2]) if part
+        ]
         others = self.exemplar_image, self.exemplars, model_path(self.counter["model"])
         refuse_overwriting(outputs, [path for path in (*paths, *box_files, *others) if path])
         if self.save_exemplars:
@@ -107,15 +128,16 @@ class CountRun:
 
     def _identity(self, exemplars: Exemplars) -> str:
         """Of all that decides a row."""
-        settings = self.scale, self.region, self.every, self.channel, self.counter["raw"], self.counter["precision"]
-        return short_hash(exemplars.fingerprint, sha256(model_path(self.counter["model"])), *settings)
+        settings = self.scale, self.region, self.every, self.channel, self.min_score
+        model = sha256(model_path(self.counter["model"])), self.counter["raw"], self.counter["precision"]
+        return short_hash(exemplars.fingerprint, *model, *settings)
 
     def _resume(self, results: ResultFiles, job: Job, paths: list[Path]) -> set[Key]:
         done = set[Key]()
         for row in results.kept_rows(paths):
             if not job.overlays or job.overlays.is_drawn(Path(row["image"]), row.get("frame")):
                 done.add((row["image"], row.get("frame")))
-                print(self._line(row))
+                self._print(row)
         if done:
             log.info("Kept %d rows of an earlier run. Add --overwrite to count them again.", len(done))
         return done
@@ -132,14 +154,11 @@ class CountRun:
             if "count" in row:
                 if results:
                     results.add(row)
-                tqdm.write(self._line(row))
+                self._print(row)
         return len(failed)
 
-    def _line(self, row: Row) -> str:
-        if self.as_json:
-            return json.dumps(row)
-        frame = f" frame {row['frame']}" if "frame" in row else ""
-        classes = ", ".join(f"{name} {part['count']:.1f}" for name, part in row["classes"].items())
-        return f"{row['image']}{frame}: {row['count']:.1f}" + (
-            "" if list(row["classes"]) == [UNNAMED] else f" ({classes})"
-        )
+    def _print(self, row: Row) -> None:
+        self._worries.add(row)
+        tqdm.write(json.dumps(row) if self.as_json else count_line(row))
+        for reason in () if self.as_json else row["check"]:
+            tqdm.write(f"  check: {reason['message']}", sys.stderr)

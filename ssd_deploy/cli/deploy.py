@@ -45,17 +45,18 @@ def export(
     ] = "fp32",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the fused network as one ONNX file, and check it against PyTorch."""
+    """Write the fused network as ONNX, checked against PyTorch, and the object stage beside it."""
     from ssd_deploy.checkpoint import Checkpoint, model_path
     from ssd_deploy.files import DEFAULT_MODEL
-    from ssd_deploy.runtime.measure.checked_export import export_onnx
+    from ssd_deploy.runtime.measure.checked_export import export_onnx, object_graph_path
 
     source = model_path(checkpoint)
     out = out or (Path("model.onnx") if source == DEFAULT_MODEL else source.with_suffix(".onnx"))
     refuse_overwriting([out], [source])
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out} must end in .onnx.")
-    refuse_foreign(out, is_our_graph, overwrite)
+    for path in (out, object_graph_path(out)):
+        refuse_foreign(path, is_our_graph, overwrite)
     export_onnx(Checkpoint.load(source), out, precision)
     print(out)
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -29,7 +29,9 @@ WORST_CASES = 9
 
 
 def evaluate(
-    data: Annotated[Path, Argument(help="A folder of labelled photos, in any known format.")],
+    data: Annotated[
+        list[Path], Argument(help="Folders of labelled photos, in any known format. Each weighs the same.")
+    ],
     split: Split = None,
     labels: LabelSources = None,
     shots: Annotated[
@@ -43,7 +45,13 @@ def evaluate(
     half: Annotated[Literal["a", "b"] | None, Option(help="Only every second image by name.")] = None,
     borrowed: Annotated[bool, Option("--borrowed", help="Also count with the next image's exemplars.")] = False,
     absent: Annotated[bool, Option("--absent", help="Also count with another class's exemplars.")] = False,
-    drift: Annotated[bool, Option("--drift", help="Also count each photo inside an empty frame.")] = False,
+    drift: Annotated[bool, Option("--drift", help="Also count each photo amid another.")] = False,
+    backgrounds: Annotated[
+        Path | None, Option(help="A folder of photos for --drift. Default: the set's own photos.")
+    ] = None,
+    corrections: Annotated[
+        int, Option(min=0, max=100, help="Also score each count after this many simulated corrections.")
+    ] = 0,
     worst: Annotated[Path | None, Option(help="Draw the worst cases into this picture.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -54,34 +62,22 @@ def evaluate(
     raw: Raw = False,
 ) -> None:
     """Score a model on labelled photos."""
-    from ssd_deploy.datasets import read_dataset
+    from ssd_deploy.datasets import read_datasets
+    from ssd_deploy.images import image_files
     from ssd_deploy.runtime.counting import overlay
     from ssd_deploy.runtime.counting.counter import Counter
-    from ssd_deploy.runtime.measure import evaluation
+    from ssd_deploy.runtime.measure.report import Plan, report_on
 
-    dataset = read_dataset(data, labels or ())
-    everything = dataset.split(split)
-    samples = evaluation.half(everything, half) if half else everything
-    shares = protocol == "carpk" or (protocol is None and dataset.format == "CARPK")
-    shots = shots or (evaluation.CARPK_EXEMPLARS if shares else 3)
-    if not samples or (shares and drift):
-        raise InputError("--drift needs --protocol own." if samples else "that half holds no image.")
+    datasets = read_datasets(data, labels or ())
+    if backgrounds and not (backgrounds.is_dir() and image_files(backgrounds)):
+        raise InputError(f"{backgrounds} is not a folder of images.")
     if worst:
         overlay.check_picture_path(worst)
-        refuse_overwriting([worst], [sample.image for sample in dataset.samples])
+        refuse_overwriting([worst], [sample.image for dataset in datasets for sample in dataset.samples])
         refuse_foreign(worst, is_our_picture, overwrite)
-    counter = Counter(model, backend, device, precision, raw=raw)
-    log.info("Evaluating %d %s samples with %s", len(samples), dataset.format, counter.backend)
-
-    shared = evaluation.shared_exemplars(everything, shots, seed) if shares else None
-    outcome = evaluation.evaluate(counter, samples, shots, seed, shared)
-    report: dict[str, Any] = outcome.to_dict() | {"shots": shots, "backend": str(counter.backend)}
-    if borrowed:
-        report["borrowed"] = evaluation.borrowed_error(counter, samples, everything, shots)
-    if absent:
-        report["absent"] = evaluation.absent_counts(counter, samples, everything, shots)
-    if drift:
-        report["context_drift"] = evaluation.context_drift(counter, outcome)
+    surroundings = image_files(backgrounds) if backgrounds else []
+    plan = Plan(split, half, shots, protocol, seed, borrowed, absent, drift, surroundings, corrections)
+    report, outcome = report_on(Counter(model, backend, device, precision, raw=raw), datasets, plan)
     if worst:
         overlay.save_picture(overlay.contact_sheet([case.picture() for case in outcome.worst(WORST_CASES)]), worst)
     print(json.dumps(report) if as_json else printing.evaluation(report))

@@ -12,7 +12,7 @@ Model = Annotated[Path | None, Option(help="A checkpoint, ONNX file or engine. D
 BackendName = Annotated[Literal["auto", "onnx", "tensorrt", "torch"], Option(help="auto: the fastest that works.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto: a GPU if one works.")]
 Precision = Annotated[Literal["auto", "fp32", "fp16", "int8"], Option(help="auto: the fastest that keeps parity.")]
-Raw = Annotated[bool, Option("--raw", help="The network's own density: trim no margins and correct nothing.")]
+Raw = Annotated[bool, Option("--raw", help="Count by the sum of the network's density, not by whole objects.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that ssd-deploy did not write.")]
 LabelSources = Annotated[

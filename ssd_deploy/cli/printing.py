@@ -14,17 +14,33 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def evaluation(report: Report) -> str:
-    groups = [*(report["classes"].items() if len(report["classes"]) > 1 else ()), ("all", report)]
-    rows = [
-        (name, s["images"], f"{s['mae']:.2f}", f"{s['rmse']:.2f}", f"{s['nae']:.3f}", f"{s['point_f1']:.3f}")
-        for name, s in groups
-    ]
-    lines = [table(("Class", "Images", "MAE", "RMSE", "Relative error", "Point F1"), rows)]
-    extras = {
-        "borrowed": "Borrowed exemplars: MAE {mae:.2f}, relative error {nae:.3f}, on {images} images",
-        "absent": "Another class's exemplars: median count {median_count:.2f}, mean {mean_count:.2f}",
-        "context_drift": "Context drift: median {median:.1%}, worst {worst:.1%}",
+    title, parts = ("Set", report["sets"]) if "sets" in report else ("Class", report["classes"])
+    columns = {
+        "Images": "{images}",
+        "MAE": "{mae:.2f}",
+        "RMSE": "{rmse:.2f}",
+        "Relative error": "{error:.3f}",
+        "Within 5%": "{within_5:.0%}",
+        "Exact": "{exact:.0%}",
+        "Point F1": "{point_f1:.3f}",
     }
+    groups = [*(parts.items() if len(parts) > 1 else ()), ("all", report)]
+    rows = [(name, *(form.format(**scores) for form in columns.values())) for name, scores in groups]
+    figures = {
+        "box_iou": "Box IoU: {box_iou:.2f}, against {mean_size_iou:.2f} for boxes of the exemplars' mean size",
+        "in_range": "Inside their range: {in_range:.0%}",
+        "far_off_flagged": "Counts more than 20% off that have a check: {far_off_flagged:.0%}",
+        "close_flagged": "Counts within 5% that have one: {close_flagged:.0%}",
+    }
+    extras = {
+        "borrowed": "Borrowed exemplars: MAE {mae:.2f}, relative error {error:.3f}, on {images} images",
+        "absent": "Another class's exemplars: median count {median_count:.2f}, mean {mean_count:.2f}",
+        "empty": "Photos that hold none: median count {median_count:.2f}, mean {mean_count:.2f}, on {images} images",
+        "context_drift": "Context drift: median {median:.1%}, worst {worst:.1%}",
+        "corrected": "After {corrections} corrections: relative error {error:.3f}, exact {exact:.0%}",
+    }
+    lines = [table((title, *columns), rows)]
+    lines += [text.format(**report) for key, text in figures.items() if key in report]
     return "\n".join(lines + [text.format(**report[key]) for key, text in extras.items() if key in report])
 
 

@@ -20,12 +20,17 @@ from ssd_deploy.runtime.backends.onnx_runtime import OnnxBackend
 from ssd_deploy.runtime.backends.probe import probe_error
 from ssd_deploy.runtime.backends.pytorch import TorchBackend
 from ssd_deploy.runtime.measure import checked_export
-from tests.support import ROOT, relative_error, run, write_discs
+from ssd_deploy.runtime.measure.metrics import match_points
+from tests.support import BOXES, ROOT, SWEETS, relative_error, run, write_discs
 
 
 def onnx_backend(checkpoint, folder, precision="fp32"):
     onnx.save(build_graph(checkpoint, precision), path := folder / f"{precision}.onnx")
     return OnnxBackend(path)
+
+
+def map_names(backend):
+    return ["density", *(["centres", "appearance"] if backend.config.locator else [])]
 
 
 @pytest.fixture(scope="module")
@@ -45,27 +50,32 @@ def test_the_rewrite_equals_the_plain_network(rewritten, plain, coins, boxes, he
     image = cv2.resize(coins, (width, height))
     jitter = np.random.default_rng(0).uniform(-3, 3, (shots, 4))
     drawn = (np.resize(boxes, (shots, 4)) + jitter) * np.tile([width / 384, height / 303], 2)
-    assert relative_error(rewritten.density(image, [drawn]), plain.density(image, [drawn])) < 1e-4
+    feed, outputs = make_feed(plain.config, image, [drawn]), map_names(plain)
+    actual, expected = rewritten.run(feed, outputs), plain.run(feed, outputs)
+    assert max(relative_error(actual[name], expected[name]) for name in outputs) < 1e-4
 
 
 def test_batches_classes_and_encoded_exemplars_equal_separate_passes(rewritten, plain, coins):
     images = np.stack([coins[10:106, 10:138], coins[160:256, 10:138]])
     boxes = np.float32([[[10, 20, 58, 66], [68, 26, 112, 68]], [[8, 13, 60, 60], [70, 14, 114, 56]]])
-    given = plain.encode(images[1], boxes[1, :1])
+    given = plain.run(make_feed(plain.config, images[1], [boxes[1, :1]]), ["encoded"])["encoded"][0]
     feed = {"image": images, "boxes": boxes, "exemplars": given, "groups": np.int32([[0, 1], [2, -1]])}
-    together = rewritten.run(feed, "density")
-    for image, own, density in zip(images, boxes, together, strict=True):
-        assert relative_error(density[0], plain.density(image, [own])[0]) < 1e-4
-        assert relative_error(density[1], plain.density(image, [given])[0]) < 1e-4
-    assert relative_error(rewritten.run(feed, "encoded")[1, :1], given) < 1e-4
+    together = rewritten.run(feed, [*map_names(plain), "encoded"])
+    for number, (image, own) in enumerate(zip(images, boxes, strict=True)):
+        for group, exemplars in enumerate((own, given)):
+            alone = plain.run(make_feed(plain.config, image, [exemplars]), map_names(plain)[:2])
+            assert max(relative_error(together[name][number, group], alone[name][0, 0]) for name in alone) < 1e-4
+    assert relative_error(together["encoded"][1, :1], given) < 1e-4
 
 
 def test_the_fused_head_has_the_plain_gradients(checkpoint, plain, coins):
     features = plain.model.backbone(torch.tensor(coins[None, 10:74, 10:106]))
     gradients = []
     for head in (Head.from_checkpoint(checkpoint), FusedHead.from_checkpoint(checkpoint)):
-        head(features, head.pool(features, torch.tensor([[[10.0, 20, 58, 60]]]))).square().mean().backward()
-        gradients.append(torch.cat([parameter.grad.ravel() for parameter in head.learn.parameters()]))
+        head(features, head.pool(features, torch.tensor([[[10.0, 20, 58, 60]]]))).logits.square().mean().backward()
+        gradients.append(
+            torch.cat([parameter.grad.ravel() for parameter in (*head.learn.parameters(), *head.enhance.parameters())])
+        )
     assert relative_error(*gradients) < 1e-3
 
 
@@ -75,10 +85,8 @@ def test_the_graph_has_standard_operators_and_no_6d_tensor(checkpoint, coins, bo
     assert {node.domain for node in model.graph.node} == {""}
     assert max(len(tensor.dims) for tensor in model.graph.initializer) == 4
     # Ranks are read from a real run, since shape inference gives up on some tensors.
-    names = [node.output[0] for node in model.graph.node]
-    model.graph.output.extend(
-        onnx.ValueInfoProto(name=name) for name in names if name not in ("density", "count", "encoded")
-    )
+    names, outputs = [node.output[0] for node in model.graph.node], {output.name for output in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     assert (
         max(value.ndim for value in session.run(names, make_feed(checkpoint.config, coins[:32, :32], [boxes[:1] / 12])))
@@ -93,19 +101,18 @@ def test_a_network_without_enhancement(tmp_path):
     assert probe_error(onnx_backend(ablated, tmp_path), TorchBackend(SSD(Head.from_checkpoint(ablated)))) < 1e-4
 
 
-@pytest.mark.parametrize(("precision", "slack"), [("fp32", 1e-3), ("fp16", 0.1), ("int8", 0.5)])
+@pytest.mark.parametrize(("precision", "slack"), [("fp32", 0.11), ("fp16", 0.5), ("int8", 2)])
 def test_export_then_count(precision, slack, tmp_path):
     run("export", "--onnx", "--precision", precision, "--out", path := tmp_path / "model.onnx")
     (row,) = run("count", "--example", "--json", "--model", path, "--device", "cpu").rows
-    assert row["precision"] == precision
-    assert row["count"] == pytest.approx(
-        run("count", "--example", "--json", "--backend", "torch").rows[0]["count"], abs=slack
-    )
+    (expected,) = run("count", "--example", "--json", "--backend", "torch").rows
+    assert (row["precision"], row["count"]) == (precision, 24)
+    assert len(match_points(np.array(row["points"]), np.array(expected["points"]), 1.5 * slack)[0]) == 24
     if precision == "fp32":
-        printed = subprocess.check_output(
-            [sys.executable, ROOT / "examples/run_onnx.py", path, EXAMPLE_IMAGE], text=True
-        )
-        assert [float(line.split()[-1]) for line in printed.splitlines()] == pytest.approx([24, 24], abs=1.5)
+        # The second has boxes that agree, so the object graph must also leave other kinds out.
+        for photo, boxes in ((EXAMPLE_IMAGE, BOXES[1:]), (SWEETS, ["7,204,60,254", "192,278,247,334"])):
+            printed = subprocess.check_output([sys.executable, ROOT / "examples/run_onnx.py", path, photo, *boxes])
+            assert int(printed) == run("count", photo, "--boxes", *boxes, "--model", path, "--json").rows[0]["count"]
 
 
 def test_export_writes_nothing_if_the_graph_differs(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 
 from ssd_deploy import Counter, Exemplars
 from ssd_deploy.errors import InputError
-from ssd_deploy.runtime.measure.evaluation import framed
 from tests.support import STORED, discs
 
 
@@ -17,32 +16,36 @@ def single(counter, coins, boxes):
 
 
 def test_the_example_has_24_coins(single, boxes):
-    assert single.count == pytest.approx(24, abs=1)
+    assert (single.count, type(single.count), single.check) == (24, int, [])
+    assert single.range[0] <= 24 <= single.range[1]
     assert single.density.shape == (303, 384)
     assert single.density.sum() == pytest.approx(single.count, rel=1e-4)
-    assert len(single.points) == round(single.count)
+    assert len(single.points) == len(single.objects) == 24
     for left, top, right, bottom in boxes.astype(int):
         assert ((single.points > (left, top)) & (single.points < (right, bottom))).all(1).sum() == 1
         assert single.density[top:bottom, left:right].sum() == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("shots", [1, 16])
-def test_one_to_sixteen_exemplars(counter, coins, boxes, shots):
-    assert counter.count(coins, np.resize(boxes, (shots, 4))).count == pytest.approx(24, abs=2)
+def test_one_to_sixteen_exemplars(counter, coins, single, shots):
+    distinct = [entry["box"] for entry in single.objects[:shots]]
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+        assert counter.count(coins, distinct).count == 24
+    assert len(np.unique(passes.call_args.args[0]["boxes"][0], axis=0)) == shots
 
 
 def test_a_mosaic_is_tiled_and_nothing_is_counted_twice(counter, coins, boxes, single):
-    with mock.patch.object(counter.backend, "density", wraps=counter.backend.density) as passes:
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         result = counter.count(np.tile(coins, (6, 6, 1)), boxes)
-    assert passes.call_count > 1
-    assert result.count == pytest.approx(36 * single.count, rel=0.05)
+    assert passes.call_count > 4
+    assert result.count == 36 * 24
 
 
 @pytest.mark.parametrize(("factor", "mirror"), [(1, -1), (0.6, 1), (1.6, 1)])
 def test_saved_exemplars_count_other_copies(counter, coins, exemplars, single, factor, mirror, tmp_path):
     exemplars.save(tmp_path / "coins.json")
     copy = cv2.resize(coins[:, ::mirror], None, fx=factor, fy=factor)
-    assert counter.count(copy, Exemplars.load(tmp_path / "coins.json")).count == pytest.approx(single.count, rel=0.1)
+    assert counter.count(copy, Exemplars.load(tmp_path / "coins.json")).count == 24
 
 
 @pytest.mark.parametrize("factor", [0.35, 3])
@@ -52,17 +55,19 @@ def test_the_scale_is_found_when_the_photo_size_gives_no_hint(counter, coins, bo
 
     borrowed = Exemplars.from_image(on_table(coins), boxes)
     copy = on_table(cv2.resize(coins, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA))
-    assert counter.count(copy, borrowed).count == pytest.approx(24, rel=0.15)
-    assert counter.count(copy, borrowed, scale=factor).count == pytest.approx(24, rel=0.1)
-    assert counter.count(copy, borrowed, scale=1 / factor).count < 24 * 0.85, "the option is obeyed"
+    assert counter.count(copy, borrowed).count == 24
+    assert counter.count(copy, borrowed, scale=factor).count == 24
+    assert counter.count(copy, borrowed, scale=1 / factor).kinds["object"].sides == pytest.approx(
+        (boxes[:, 2:] - boxes[:, :2]).mean(0) / factor
+    )
 
 
 def test_exemplars_are_encoded_once(coins, exemplars, counter):
     fresh = Counter(backend=counter.backend)
-    with mock.patch.object(fresh.backend, "encode", wraps=fresh.backend.encode) as encode:
+    with mock.patch.object(fresh.backend, "run", wraps=fresh.backend.run) as passes:
         for _ in range(2):
             fresh.count(coins, exemplars)
-    assert encode.call_count == 3
+    assert passes.call_count == 3 + 2
 
 
 def test_classes_share_one_pass(counter):
@@ -80,29 +85,29 @@ def test_classes_share_one_pass(counter):
 @pytest.mark.parametrize(("region", "expected"), [((0, 0, 384, 88), 6), ("0,88 384,88 384,303 0,303", 18)])
 def test_a_region_limits_the_count(counter, coins, boxes, region, expected):
     result = counter.count(coins, boxes, region=region)
-    assert result.count == pytest.approx(expected, abs=0.8)
+    assert result.count == expected
     assert ((result.points[:, 1] < 88) == (expected == 6)).all()
 
 
-def test_a_region_skips_tiles_but_not_those_of_the_exemplars(counter, coins, boxes):
+def test_a_region_skips_tiles(counter, coins, boxes):
     strip = np.tile(coins, (1, 12, 1))
-    with mock.patch.object(counter.backend, "density", wraps=counter.backend.density) as passes:
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         result = counter.count(strip, boxes, region=(11 * 384, 0, 12 * 384, 303))
-    assert passes.call_count == 2
-    assert result.count == pytest.approx(24, abs=1.5)
+    assert (passes.call_count, result.count) == (len(boxes) + 1, 24)
 
 
-def test_an_empty_frame_changes_nothing(counter, coins, boxes, single):
-    result = counter.count(framed(coins), boxes + np.array([384, 303, 384, 303]))
-    assert result.count == pytest.approx(single.count, rel=0.03)
-    assert np.abs(np.median(result.points, axis=0) - np.median(single.points, axis=0) - (384, 303)).max() < 15
-    assert result.density[303:606, 384:768].sum() == pytest.approx(result.count, rel=0.01)
+def test_wide_empty_surroundings_change_nothing(counter, coins, boxes, single):
+    framed = np.pad(coins, ((303, 303), (384, 384), (0, 0)), constant_values=120)
+    result = counter.count(framed, boxes + np.array([384, 303, 384, 303]))
+    assert result.count == 24
+    assert np.abs(result.points.mean(0) - single.points.mean(0) - (384, 303)).max() < 2
+    assert result.density[303:606, 384:768].sum() == pytest.approx(24, rel=0.01)
 
 
 @pytest.mark.parametrize("size", [(300, 400), (1, 1), (3, 900)])
 def test_a_blank_image_holds_nothing(counter, exemplars, size):
     result = counter.count(np.full((*size, 3), 128, np.uint8), exemplars)
-    assert result.count < 0.3
+    assert result.count == 0 and result.check
     assert result.points.shape == (0, 2)
     assert result.density.shape == size
 
@@ -112,6 +117,8 @@ def test_arguments_that_do_not_go_together(counter, coins, boxes, exemplars):
         {},
         {"boxes": boxes, "exemplars": exemplars},
         {"boxes": boxes, "scale": 2},
+        {"boxes": boxes, "min_score": 2},
+        {"exemplars": exemplars, "not_boxes": boxes},
         {"boxes": boxes, "region": "500,0,600,9"},
     ):
         with pytest.raises(InputError):
@@ -119,13 +126,13 @@ def test_arguments_that_do_not_go_together(counter, coins, boxes, exemplars):
 
 
 def test_an_exemplar_file_of_format_1_opens(counter, coins):
-    assert counter.count(coins, Exemplars.load(STORED / "format-1.exemplars.json")).count == pytest.approx(24, abs=2)
+    assert counter.count(coins, Exemplars.load(STORED / "format-1.exemplars.json")).count == 24
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "Upgrade"),
+        ({"format": 3}, "Upgrade"),
         ({"type": "other"}, "not an exemplar file"),
         ({"classes": {}}, "no boxes"),
         ({"photo": 3}, "damaged"),

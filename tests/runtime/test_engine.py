@@ -17,7 +17,6 @@ from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.limits import PASS_SIZES
 from ssd_deploy.runtime import backends
 from ssd_deploy.runtime.backends import cuda_memory, engine_file, tensorrt_engine
-from ssd_deploy.runtime.backends.base import INPUTS
 from ssd_deploy.runtime.backends.engine_builder import profiles
 from ssd_deploy.runtime.backends.gpu import Gpu
 from tests.support import SHARED, needs_data, needs_gpu, needs_no_gpu, run
@@ -129,7 +128,13 @@ class HostContext:
     def get_tensor_shape(self, name):
         (_, height, width, _), classes = self.shapes["image"], self.shapes["groups"][0]
         encoded = (1, self.shapes["boxes"][1], self.shapes["exemplars"][1])
-        return {"density": (1, classes, height // 2, width // 2), "count": (1, classes), "encoded": encoded}[name]
+        return {
+            "density": (1, classes, height // 2, width // 2),
+            "count": (1, classes),
+            "encoded": encoded,
+            "centres": (1, classes, 5, height // 4, width // 4),
+            "appearance": (1, 64, height // 8, width // 8),
+        }[name]
 
     def set_tensor_address(self, name, address):
         self.addresses[name] = address
@@ -146,8 +151,11 @@ class HostContext:
             return np.ndarray(shape, dtype, self.cuda.blocks[self.addresses[name]])
 
         types = np.uint8, np.float32, np.float32, np.int32
-        feed = {name: tensor(name, self.shapes[name], dtype) for name, dtype in zip(INPUTS, types, strict=True)}
-        for name, value in zip(tensorrt_engine.OUTPUTS, self.session.run(tensorrt_engine.OUTPUTS, feed), strict=True):
+        feed = {
+            name: tensor(name, self.shapes[name], dtype)
+            for name, dtype in zip(("image", "boxes", "exemplars", "groups"), types, strict=True)
+        }
+        for name, value in zip([o.name for o in self.session.get_outputs()], self.session.run(None, feed), strict=True):
             tensor(name, self.get_tensor_shape(name), np.float32)[:] = value
         return True
 
@@ -159,6 +167,9 @@ def test_the_runner_binds_switches_profiles_and_reuses_its_buffers(
     cuda = HostCuda()
     runtime = mock.Mock()
     loaded = runtime().deserialize_cuda_engine()
+    names = [tensor.name for tensor in counter.backend.session.get_outputs()]
+    loaded.num_io_tensors, loaded.get_tensor_name = len(names), names.__getitem__
+    loaded.get_tensor_mode.return_value, loaded.get_tensor_dtype.return_value = trt.TensorIOMode.OUTPUT, trt.float32
     loaded.create_execution_context.return_value = HostContext(
         cuda, counter.backend.session, engine_file.Sidecar.load(engine).profiles
     )
@@ -171,7 +182,7 @@ def test_the_runner_binds_switches_profiles_and_reuses_its_buffers(
     wide, classes = np.tile(coins, (1, 3, 1)), {"a": boxes[1:], "b": boxes[:1]}
     jobs = [(coins, boxes), (coins, exemplars), (wide, classes), (coins, classes), (coins[::-1], boxes), (coins, boxes)]
     for job in jobs:
-        assert on_engine.count(*job).count == pytest.approx(counter.count(*job).count, rel=1e-3)
+        assert on_engine.count(*job).points == pytest.approx(counter.count(*job).points, abs=0.01)
     allocations = cuda.allocations
     for job in jobs[:3]:
         on_engine.count(*job)
@@ -184,7 +195,7 @@ def test_the_runner_binds_switches_profiles_and_reuses_its_buffers(
 @pytest.mark.parametrize("name", ["fsc147-lowres", "unseen-domains"])
 def test_fp16_on_the_gpu_keeps_pytorchs_counts(runner, name, request):
     fast = Counter(request.getfixturevalue("engine")) if runner == "tensorrt" else Counter(None, "onnx", "cuda", "fp16")
-    reference = Counter(backend="torch")
+    fast, reference = Counter(backend=fast.backend, raw=True), Counter(backend="torch", raw=True)
     for sample in read_dataset(SHARED / "data/eval" / name).samples:
         expected = reference.count(sample.image, sample.exemplars(3)).count
         assert fast.count(sample.image, sample.exemplars(3)).count == pytest.approx(expected, rel=0.005, abs=0.3)

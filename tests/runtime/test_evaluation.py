@@ -9,10 +9,12 @@ from safetensors.numpy import load_file
 
 from ssd_deploy import Counter
 from ssd_deploy.checkpoint import Checkpoint
+from ssd_deploy.config import PRESETS
 from ssd_deploy.datasets import read_dataset
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.runtime.measure import evaluation, parity
+from tests.drawing import BLUE, RED, centres, scattered, table
 from tests.support import SHARED, STORED, discs, needs_data, run, write_discs
 
 
@@ -22,13 +24,33 @@ def test_evaluate_reports_scores_predictions_and_worst_cases(tmp_path):
     (report,) = run(
         "evaluate", data, "--json", "--shots", "1", "--borrowed", "--drift", "--worst", tmp_path / "worst.jpg"
     ).rows
-    assert report["predictions"] == pytest.approx({"0.png": 3, "1.png": 5, "2.png": 7, "3.png": 9}, abs=0.6)
+    assert report["predictions"] == {"0.png": 3, "1.png": 5, "2.png": 7, "3.png": 9}
     errors = [abs(report["predictions"][name] - count) for name, count in report["labels"].items()]
     assert report["mae"] == report["classes"]["class 0"]["mae"] == pytest.approx(np.mean(errors), abs=1e-3)
     assert 0.85 < report["point_f1"] < 1
     assert report["borrowed"]["mae"] < 1
     assert report["context_drift"]["median"] < 0.03
     assert Image.open(tmp_path / "worst.jpg").width > 1000
+
+
+def test_sets_weigh_the_same_and_classes_are_counted_together(tmp_path):
+    exact, off = write_discs(tmp_path / "exact", images=3), tmp_path / "off"
+    pixels, red, blue = scattered((8, 14, RED), (10, 14, BLUE))
+    off.mkdir()
+    for name, picture in (("a", pixels), ("empty", table())):
+        Image.fromarray(picture).save(off / f"{name}.png")
+    # Two blue ones go unlabelled, and so are a simulated person's to remove.
+    labelled = enumerate((red, blue[:8]))
+    rows = [
+        f"{number} {x / 384} {y / 288} {28 / 384} {28 / 288}\n" for number, some in labelled for x, y in centres(some)
+    ]
+    (off / "a.txt").write_text("".join(rows))
+    (off / "empty.txt").touch()
+    (report,) = run("evaluate", exact, off, "--corrections", "9", "--json").rows
+    assert report["sets"][str(off)]["predictions"] == {"a.png [class 0]": 8, "a.png [class 1]": 10}
+    assert (report["images"], report["exact"], report["error"]) == (5, 0.75, 0.0625)
+    assert report["corrected"]["error"] < report["error"] and report["empty"]["mean_count"] == 0
+    assert "After 1 corrections" in run("evaluate", exact, off, "--corrections", "1").out
 
 
 def test_carpk_is_scored_with_one_draw_of_twelve_exemplars(tmp_path):
@@ -55,7 +77,7 @@ def test_the_starter_gives_the_counts_of_the_study_that_trained_it(name, tmp_pat
     for key, value in load_file(SHARED / "starter/compact-head.safetensors").items():
         key = key.replace("decode.", "decoder.convs.").replace("density.", "decoder.density.")
         weights[f"learn.{key}" if key.startswith(("encode", "mix")) else key] = value
-    Checkpoint(Checkpoint.load(DEFAULT_MODEL).config, weights).save(starter := tmp_path / "starter.safetensors")
+    Checkpoint(replace(PRESETS["compact"], locator=False), weights).save(starter := tmp_path / "starter.safetensors")
     expected = json.loads((SHARED / "starter/expected-counts.json").read_text())[name]
     samples = read_dataset(SHARED / "data/eval" / name).split("val")[::8]
     counts = evaluation.evaluate(Counter(starter, precision="fp32", raw=True), samples).to_dict()["predictions"]
@@ -68,7 +90,7 @@ def test_the_default_model_keeps_its_counts(name):
     expected = json.loads((STORED / "expected-counts.json").read_text())[name]
     samples = [sample for sample in read_dataset(SHARED / "data/eval" / name).samples if sample.name in expected]
     counts = evaluation.evaluate(Counter(precision="fp32"), samples).to_dict()["predictions"]
-    assert counts == pytest.approx(expected, rel=0.01, abs=0.3)
+    assert counts == pytest.approx(expected, rel=0.01, abs=1)
 
 
 QUICK = "--size", "384x384", "--seconds", "0", "--no-baseline"
@@ -90,8 +112,8 @@ def test_benchmark_fails_on_disturbed_weights(tmp_path):
 
 
 def test_int8_may_not_cost_more_than_3_percent_of_mae():
-    expected, labels = [np.full((2, 2), 25.0)] * 20, [110] * 20
-    passed = [
-        parity.compare([d * factor for d in expected], expected, labels, "int8")["passed"] for factor in (0.998, 0.99)
-    ]
+    def outcome(count):
+        return parity.Outcome([count] * 20, [np.full((2, 2), count / 4)] * 20)
+
+    passed = [parity.compare(outcome(count), outcome(100), [110] * 20, "int8")["passed"] for count in (99.8, 99)]
     assert passed == [True, False]

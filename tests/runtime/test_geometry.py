@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from ssd_deploy.config import PRESETS
 from ssd_deploy.errors import InputError
 from ssd_deploy.limits import MAX_ENLARGED_PIXELS, MAX_PASS_PIXELS, PASS_SIZES
-from ssd_deploy.runtime.counting import density, margins, scaling
+from ssd_deploy.runtime.counting import density, scaling
+from ssd_deploy.runtime.counting.found import Found, merged
 from ssd_deploy.runtime.counting.passes import shared_passes
+from ssd_deploy.runtime.counting.regions import contains
 from ssd_deploy.runtime.counting.tiling import cut, plan_tiles
 from ssd_deploy.runtime.measure.metrics import count_errors, point_f1
-from tests.support import discs
 
 sides = st.integers(1, 250).map(lambda n: 32 * n)
 
@@ -44,7 +45,7 @@ def test_tile_cores_cover_the_canvas_once_and_windows_fit_a_pass(width, height, 
 
 @given(st.integers(8, 9000), st.integers(8, 9000), st.floats(2, 500), st.sampled_from(list(PRESETS)))
 def test_views_are_multiples_of_32_and_map_points_back(width, height, side, preset):
-    view = scaling.choose_view(PRESETS[preset], (0, 0, width, height), square(side))
+    view = scaling.choose_view(PRESETS[preset], (width, height), square(side))
     assert view.canvas[0] % 32 == view.canvas[1] % 32 == 0
     assert math.prod(view.canvas) <= 1.1 * max(MAX_ENLARGED_PIXELS, width * height)
     point = np.array([[width / 3, height / 7]])
@@ -55,9 +56,15 @@ def test_views_are_multiples_of_32_and_map_points_back(width, height, side, pres
     ("side", "compact", "paper"), [(4, 3, 3), (12, 2, 8 / 3), (20, 1.2, 2), (40, 1, 1), (96, 0.5, 1)]
 )
 def test_the_two_scale_rules(side, compact, paper):
-    assert [scaling.rule_scale(PRESETS[name], square(side)) for name in ("compact", "paper")] == pytest.approx(
+    assert [scaling.rule_zoom(PRESETS[name], square(side))[0] for name in ("compact", "paper")] == pytest.approx(
         [compact, paper]
     )
+
+
+def test_only_boxes_that_all_lie_one_way_are_squeezed():
+    lying, standing = [0, 0, 530, 12], [0, 0, 12, 530]
+    assert scaling.compact_zoom(np.array([lying])) * (530, 12) == pytest.approx([72, 24])
+    assert scaling.compact_zoom(np.array([lying, standing])) == pytest.approx([48 / (530 * 12) ** 0.5] * 2)
 
 
 def test_the_papers_canvas_centres_narrow_photos_and_squashes_wide_ones():
@@ -67,36 +74,43 @@ def test_the_papers_canvas_centres_narrow_photos_and_squashes_wide_ones():
 
 
 def test_a_stray_box_cannot_multiply_the_work_on_a_large_photo():
-    assert scaling.choose_view(PRESETS["compact"], (0, 0, 8000, 6016), square(2)).canvas == (8000, 6016)
+    assert scaling.choose_view(PRESETS["compact"], (8000, 6016), square(2)).canvas == (8000, 6016)
     with pytest.raises(InputError, match="too thin"):
-        scaling.view_at((0, 0, 50_000_000, 1), 1)
+        scaling.view_at(PRESETS["compact"], (0, 0, 50_000_000, 1), np.ones(2), 30)
 
 
 @given(st.dictionaries(st.text("abc", min_size=1), st.tuples(st.floats(0.1, 3), st.integers(1, 16)), min_size=1))
 def test_each_class_is_in_one_pass_of_bounded_size(classes):
     scales, shots = ({name: pair[i] for name, pair in classes.items()} for i in (0, 1))
-    groups = shared_passes(scales, shots)
+    groups = shared_passes({name: np.full(2, scale) for name, scale in scales.items()}, shots)
     assert sorted(name for group in groups for name in group) == sorted(classes)
     for group in groups:
         assert len(group) * max(shots[name] for name in group) <= 16
-        assert max(map(scales.get, group)) <= 1.25 * min(map(scales.get, group))
+        assert max(map(scales.get, group)) <= 1.5001 * min(map(scales.get, group))
 
 
-@given(st.integers(0, 999), st.integers(0, 400), st.integers(0, 400), st.integers(0, 255), st.integers(0, 500))
-def test_margins_never_cut_an_object(seed, left, top, shade, least_side):
-    photo, boxes = discs(seed, 1 + seed % 9)
-    pixels = np.pad(photo, ((top, 300), (left, 200), (0, 0)), constant_values=shade)
-    boxes += [left, top, left, top]
-    window = margins.content_window(pixels, 24, margins.contrast(pixels, boxes[0]), least_side)
-    assert (boxes[:, :2].min(0) >= window[:2]).all() and (boxes[:, 2:].max(0) <= window[2:]).all()
-    assert min(window) >= 0 and window[2] <= pixels.shape[1] and window[3] <= pixels.shape[0]
-    assert window[3] - window[1] <= max(least_side, 128 + 2 * 24) + 2
+@given(st.integers(0, 999))
+def test_regions_that_share_edges_share_no_point(seed):
+    random = np.random.default_rng(seed)
+    corners, middle = np.array([[0, 0], [9, 0], [9, 9], [0, 9]], float), random.integers(1, 9, 2)
+    points = np.vstack([random.integers(0, 9, (200, 2)), random.uniform(0, 9, (200, 2))])
+    triangles = [np.array([corners[i - 1], corners[i], middle]) for i in range(4)]
+    assert (sum(contains(triangle, points).astype(int) for triangle in triangles) == 1).all()
 
 
-def test_margins_keep_a_faint_object_far_from_the_others():
-    pixels = np.full((600, 600, 3), 250, np.uint8)
-    pixels[100:124, 100:124], pixels[550:574, 550:574] = 0, 230
-    assert margins.content_window(pixels, 24, margins.contrast(pixels, square(24)[0] + 100), 0)[2:] >= (574, 574)
+def objects_at(points, number):
+    ones = np.ones(len(points))
+    boxes = np.hstack([points - 10, points + 10])
+    return Found(boxes, number * ones.astype(int), ones, ones, ones > 0, ones < 0, boxes[:, :0], number * ones)
+
+
+@given(st.integers(0, 999), st.integers(2, 4))
+def test_merging_keeps_each_object_once_however_close_its_neighbour(seed, sources):
+    random = np.random.default_rng(seed)
+    apart = 40.0 * np.column_stack(np.divmod(random.permutation(100)[:30], 10))
+    points = np.vstack([apart, apart[:10] + 4])
+    kept = merged([objects_at(points + random.uniform(-0.5, 0.5, points.shape), number) for number in range(sources)])
+    assert len(kept) == len(points) and not kept.classes.any()
 
 
 @given(st.integers(0, 999), st.integers(0, 300))
@@ -111,9 +125,14 @@ def test_haze_goes_and_objects_stay():
     cells = np.full((100, 100), 2e-4, np.float32)
     cells[20:23, 20:23] = 1 / 9
     assert cells.sum() > 2.9
-    assert density.without_haze(cells, 12).sum() == pytest.approx(1, abs=0.1)
+    assert density.Density(
+        scaling.View(*[(100, 100)] * 3), cells, np.full(2, 12)
+    ).without_haze().total == pytest.approx(1, abs=0.1)
 
 
 def test_scores():
-    assert count_errors([11, 17], [10, 20]) == pytest.approx({"mae": 2, "rmse": 5**0.5, "nae": 0.125})
+    assert count_errors([10, 21, 70], [10, 20, 20]) == pytest.approx(
+        {"mae": 17, "rmse": (2501 / 3) ** 0.5, "nae": 0.85, "error": 0.35, "within_5": 2 / 3, "exact": 1 / 3}
+    )
     assert point_f1(np.array([[0, 0], [1, 0], [50, 0]]), np.array([[0, 1], [90, 0]]), radius=5) == pytest.approx(0.4)
+    assert point_f1(np.array([[4, 0], [9, 0]]), np.array([[0, 0], [5, 0]]), radius=4.5) == 1, "nearest first finds one"

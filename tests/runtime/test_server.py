@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_IMAGE
-from tests.support import BOXES, run, start
+from tests.support import BOXES, SWEETS, run, start
 
 PHOTO = {"image": ("coins.png", EXAMPLE_IMAGE.read_bytes())}
 FORM = {"boxes": " ".join(BOXES[1:])}
@@ -43,6 +43,14 @@ def test_counts_equal_the_python_api(server, counter, coins, boxes, exemplars):
     saved = server.post("/exemplars", files=PHOTO, data=FORM).content
     answer = server.post("/count", files=PHOTO | {"exemplars": saved}, data={"region": "0,0,384,88"}).json()
     assert answer["count"] == counter.count(coins, exemplars, region=(0, 0, 384, 88)).to_dict()["count"]
+
+
+def test_not_boxes_and_the_least_score(server, counter):
+    form = {"boxes": "7,204,60,254", "not": "351,55,404,108 242,91,295,144", "min_score": "0.6"}
+    answer = server.post("/count", files={"image": SWEETS.read_bytes()}, data=form).json()
+    expected = counter.count(SWEETS, form["boxes"], not_boxes=form["not"], min_score=0.6)
+    assert (answer["objects"], answer["left_out"]) == (expected.objects, expected.left_out)
+    assert len(answer["left_out"]) >= 5 and isinstance(answer["count"], int)
 
 
 def test_bad_input_gets_its_cause(server):
@@ -131,7 +139,7 @@ def test_a_user_draws_boxes_corrects_points_and_reuses_the_boxes(server, coins, 
             page.mouse.down()
             page.mouse.move(*at(*box[2:]), steps=3)
             page.mouse.up()
-        expect(page.locator("#count")).to_have_text(re.compile("2[45]"), timeout=30_000)
+        expect(page.locator("#count")).to_have_text("24", timeout=30_000)
         assert page.inner_text("#command") == " ".join(["ssd-deploy count coins.png", *BOXES])
 
         counted = int(page.inner_text("#count"))
@@ -146,7 +154,7 @@ def test_a_user_draws_boxes_corrects_points_and_reuses_the_boxes(server, coins, 
 
         page.on("dialog", lambda dialog: dialog.accept())
         page.set_input_files("#file", second)
-        expect(page.locator("#count")).to_have_text(re.compile("1[89]"), timeout=30_000)
+        expect(page.locator("#count")).to_have_text("18", timeout=30_000)
         (row,) = run(*shlex.split(page.inner_text("#command"))[1:], "--json").rows
-        assert f"{row['count']:.1f}" in page.inner_text("#status")
+        assert f"counts {row['count']}" in page.inner_text("#status")
         assert not faults

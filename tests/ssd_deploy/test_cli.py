@@ -1,13 +1,15 @@
+import csv
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ssd_deploy.files import EXAMPLE_IMAGE
-from tests.support import BOXES, ROOT, needs_no_gpu, run
+from tests.support import BOXES, ROOT, SWEETS, needs_no_gpu, run
 
 
 @pytest.fixture
@@ -25,6 +27,24 @@ def test_json_and_overlay(photo, coins):
     assert seen.shape == coins.shape
     assert seen[y, x].tolist() == [255, 45, 85]
     assert seen[16, 330].tolist() == [50, 235, 90]
+
+
+def test_doubt_reaches_the_terminal_and_the_csv(photo):
+    Image.new("RGB", (384, 303), "grey").save("blank.png")
+    outcome = run("count", photo, "blank.png", *BOXES, "--csv", "out.csv")
+    assert outcome.out.splitlines()[1] == "blank.png: 0"
+    assert "1 of 2 counts deserve a look" in outcome.err and "blank.png: 0, nothing-found" in outcome.err
+    with Path("out.csv").open() as file:
+        coins, blank = csv.DictReader(file)
+    assert (coins["count"], coins["check"]) == ("24", "") and int(coins["low"]) <= 24 <= int(coins["high"])
+    assert "nothing-found" in blank["check"]
+
+
+def test_not_boxes():
+    words = "count", SWEETS, "--boxes", "7,204,60,254", "--not", "351,55,404,108", "242,91,295,144", "--json"
+    (row,) = run(*words, "--not", "179,184,232,238", "126,245,179,299").rows
+    assert (row["count"], len(row["left_out"])) == (4, 10)
+    assert "whole objects" in run(*words, "--raw", ok=False).err
 
 
 def test_every_way_to_type_boxes_gives_one_count(photo, tmp_path):

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,9 @@ from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import PRESETS
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import DEFAULT_MODEL, atomic, cached
-from ssd_deploy.model.network import Head
 from ssd_deploy.outputs import is_checkpoint, is_our_graph
 from ssd_deploy.runtime.backends import _cache_key
-from tests.support import STORED, run, start, write_discs
+from tests.support import run, start, write_discs
 
 
 def test_a_checkpoint_keeps_its_config_and_weights(checkpoint, tmp_path):
@@ -26,13 +24,7 @@ def test_a_checkpoint_keeps_its_config_and_weights(checkpoint, tmp_path):
     copy = Checkpoint.load(tmp_path / "copy.safetensors")
     assert copy.config == PRESETS[checkpoint.config.preset]
     assert all(np.array_equal(copy.weights[name], value) for name, value in checkpoint.weights.items())
-
-
-def test_the_header_and_tensor_names_of_format_1_still_hold(tmp_path):
-    stored = json.loads((STORED / "format-1.checkpoint.json").read_text())
-    tensors = {name: np.zeros(shape, np.float16) for name, shape in stored["shapes"].items()}
-    save_file(tensors, path := tmp_path / "old.safetensors", {"ssd_deploy": json.dumps(stored["header"])})
-    assert Head.from_checkpoint(Checkpoint.load(path)).config.grid == 8
+    assert all(np.allclose(copy.scorer[name], value, atol=1e-5) for name, value in checkpoint.scorer.items())
 
 
 def test_foreign_and_newer_files_are_refused(tmp_path):

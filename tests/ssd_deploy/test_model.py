@@ -27,7 +27,7 @@ def seeded():
 
 @pytest.mark.parametrize(("kernel", "stride", "grid"), LAYERS)
 def test_4d_layer_equals_its_definition(kernel, stride, grid):
-    layer, x = CenterPivotConv4d(3, 8, kernel, stride), torch.randn(2, 4, 5, grid, grid, 3)
+    layer, x = CenterPivotConv4d(3, 8, kernel, stride, grid), torch.randn(2, 4, 5, grid, grid, 3)
     half = kernel // 2
     weights = torch.zeros(kernel, kernel, kernel, kernel, 3, 8)
     weights[:, :, half, half] += layer.image_side.weight.permute(2, 3, 1, 0)
@@ -57,7 +57,7 @@ def test_backbone_equals_torchvision(coins):
     last = resnet.layer4[2]
     x = resnet.layer4[:2](x)
     expected = x + last.bn3(last.conv3(last.bn2(last.conv2(last.bn1(last.conv1(x)).relu())).relu()))
-    pyramid = Backbone()(image)
+    pyramid = Backbone()(image).pyramid
     assert [len(stage) for stage in pyramid] == [4, 6, 3]
     assert relative_error(pyramid[2][2], unit_rms(expected.permute(0, 2, 3, 1))) < 1e-4
 
@@ -67,6 +67,6 @@ def test_enhancement_starts_as_the_identity():
     assert all(map(torch.equal, CrossEnhancement(32, 8)(image, exemplars), (image, exemplars)))
 
 
-@pytest.mark.parametrize(("preset", "millions"), [("compact", 5.2), ("paper", 24.6)])
+@pytest.mark.parametrize(("preset", "millions"), [("compact", 5.7), ("paper", 24.6)])
 def test_presets_have_their_documented_size(preset, millions):
     assert round(sum(p.numel() for p in Head(PRESETS[preset]).parameters()) / 1e6, 1) == millions

@@ -1,0 +1,93 @@
+"""How large the objects are in a photo, compared with the exemplars that it borrows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssd_deploy.export.objects import SAME_AT
+from ssd_deploy.runtime.counting.borrowing import Loan
+from ssd_deploy.runtime.counting.scan import Scan
+from ssd_deploy.runtime.counting.tiling import Rectangle, window_around
+
+CONVINCING = 0.55  # evidence at which no other scale is tried
+WITNESS_WEIGHTS = np.array([8, 4, 2, 1, 1]) / 16  # only the best few finds count, so a grain of thousands gains nothing
+DEPARTURE_COST = 0.15  # evidence, for each factor of e away from an expected scale
+SIZE_TOLERANCE = 0.7  # the logarithm of a size ratio at which a find has lost most of its weight
+NEAR_ENOUGH = 0.3  # the network copes with objects this far, as a logarithm, from the exemplars' size
+STEPS = (2.2, 1 / 2.2)
+WHOLE_PROBE_PIXELS = 640 * 640  # a larger view is tried on a window only
+PROBE_SIDE = 512
+
+
+@dataclass
+class Attempt:
+    scale: float
+    scan: Scan
+    is_whole: bool
+
+    def __post_init__(self) -> None:
+        found = self.scan.found
+        expected = np.sqrt(np.array(list(self.scan.sides.values())).prod(1))[found.classes]
+        self._size_errors = np.log(found.sizes.clip(1e-3) / expected)
+        self._resemblance = found.chances / (1 + np.exp((found.unlikeness - SAME_AT - 2) / 2))
+        self._weights = self._resemblance * np.exp(-np.square(self._size_errors / SIZE_TOLERANCE))
+
+    @property
+    def evidence(self) -> float:
+        """Near 1 if there are whole objects that look like the exemplars and have the size that this scale expects."""
+        best = np.sort(self._weights)[::-1][: len(WITNESS_WEIGHTS)]
+        return float(best @ WITNESS_WEIGHTS[: len(best)])
+
+    @property
+    def size_error(self) -> float:
+        """The logarithm of the counted objects' size over the expected one."""
+        weights = self._resemblance * self.scan.found.counted
+        return float(weights @ self._size_errors / weights.sum()) if weights.any() else 0.0
+
+    @property
+    def focus(self) -> np.ndarray:
+        found, view = self.scan.found, self.scan.view
+        return found.points[self._weights.argmax()] if len(found) else view.corner + np.divide(view.photo, 2)
+
+
+class ScaleSearch:
+    """`expected` are the scales to favour, the likeliest first."""
+
+    def __init__(self, loan: Loan, pixels: np.ndarray, expected: tuple[float, ...]) -> None:
+        self.loan, self.pixels, self.expected = loan, pixels, expected
+        self.whole: Rectangle = (0, 0, pixels.shape[1], pixels.shape[0])
+        self.attempts: list[Attempt] = []
+
+    def best(self) -> Attempt:
+        """Always over the whole photo."""
+        for scale in (*self.expected, *(self.expected[0] * step for step in STEPS)):
+            self._try(scale)
+            # The finds' own boxes say which way the scale is off.
+            self._try(self._leader.scale * math.exp(self._leader.size_error))
+            if self._leader.evidence >= CONVINCING:
+                break
+        return self._leader if self._leader.is_whole else self._attempt(self._leader.scale, self.whole)
+
+    @property
+    def _leader(self) -> Attempt:
+        def merit(attempt: Attempt) -> float:
+            departure = min(abs(math.log(attempt.scale / scale)) for scale in self.expected)
+            return attempt.evidence - DEPARTURE_COST * departure
+
+        return max(self.attempts, key=merit)
+
+    def _try(self, scale: float) -> None:
+        if all(abs(math.log(scale / attempt.scale)) > NEAR_ENOUGH for attempt in self.attempts):
+            self.attempts.append(self._attempt(scale, self._probe_window(scale)))
+
+    def _probe_window(self, scale: float) -> Rectangle:
+        """The first attempt is mostly the last, so it takes the whole photo."""
+        view = self.loan.view(self.whole, scale)
+        if not self.attempts or math.prod(view.canvas) <= WHOLE_PROBE_PIXELS:
+            return self.whole
+        width, height = np.ceil(PROBE_SIDE / view.factors).astype(int)
+        return window_around(self._leader.focus, (width, height), view.photo)
+
+    def _attempt(self, scale: float, window: Rectangle) -> Attempt:
+        return Attempt(scale, self.loan.scan(self.pixels, window, scale), window == self.whole)

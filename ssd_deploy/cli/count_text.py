@@ -1,0 +1,43 @@
+"""Counts as the terminal shows them."""
+
+import heapq
+
+from ssd_deploy.boxes import UNNAMED
+from ssd_deploy.runtime.batch.job import Row
+from ssd_deploy.runtime.counting.schema import count_text
+
+MOST_NAMED = 5
+
+
+def count_line(row: Row) -> str:
+    line = f"{_name(row)}: {count_text(row['count'], row['range'])}"
+    if list(row["classes"]) == [UNNAMED]:
+        return line
+    classes = (f"{name} {count_text(part['count'], part['range'])}" for name, part in row["classes"].items())
+    return f"{line} ({', '.join(classes)})"
+
+
+class Worries:
+    """Keeps the rows of a run that most deserve a look."""
+
+    def __init__(self) -> None:
+        self.rows, self.flagged, self._worst = 0, 0, list[tuple[float, str]]()
+
+    def add(self, row: Row) -> None:
+        self.rows += 1
+        if row["check"]:
+            self.flagged += 1
+            low, high = row["range"] or (0, 0)
+            codes = sorted({reason["code"] for reason in row["check"]})
+            # A wider range and more reasons both make a worse row.
+            worry = (high - low) / max(high, 1) + len(codes)
+            line = f"  {_name(row)}: {count_text(row['count'], row['range'])}, {', '.join(codes)}"
+            self._worst = heapq.nlargest(MOST_NAMED, [*self._worst, (worry, line)])
+
+    def summary(self) -> str:
+        title = f"{self.flagged} of {self.rows} counts deserve a look. Start with:"
+        return "\n".join([title, *(line for _, line in self._worst)]) if self.flagged else ""
+
+
+def _name(row: Row) -> str:
+    return f"{row['image']} frame {row['frame']}" if "frame" in row else row["image"]
