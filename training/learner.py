@@ -17,6 +17,7 @@ from ssd_deploy.training.transport import Dots
 
 STRAY_WEIGHT = 0.05  # of the density that a box on bare ground finds
 APPEARANCE_WEIGHT = 0.3
+CROWD = 60  # an image of more objects weighs no more than one of this many, or hopeless piles would set the gradient
 
 Parameters = list[Tensor] | tuple[Tensor, ...]
 
@@ -110,6 +111,7 @@ class Learner:
             found = centre_loss(maps.objects[:, 0], *targets, len(dots.xy))
             boxed = box_loss(maps.objects[:, 1:], *targets, given["extents"])
             losses = losses + (found + boxed) / (counts + 10).sqrt()
+            losses = losses * (CROWD / counts.clamp(min=CROWD)).sqrt()
             losses = losses + APPEARANCE_WEIGHT * appearance_loss(
                 maps.appearance, given["things"], given["kinds"], size
             )

@@ -1,5 +1,6 @@
 """What the object stage's scorer is fitted on: the network's candidates in training images, and what each really is."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,17 +9,20 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ssd_deploy.export.objects import TRAITS
+from ssd_deploy.export.objects import EXAMPLE_SIZE, INPUTS, TRAITS
 from ssd_deploy.export.objects.graph import build_feature_graph
-from ssd_deploy.runtime.backends.base import Backend, Feed
-from ssd_deploy.runtime.counting.readers import Encoded, ObjectReader
+from ssd_deploy.runtime.backends.base import Backend, Feed, make_feed
+from ssd_deploy.runtime.backends.onnx_runtime import OnnxGraph
+from ssd_deploy.runtime.counting.readers import ObjectReader
 from ssd_deploy.runtime.counting.scaling import object_size
 from ssd_deploy.runtime.measure.metrics import cheapest_pairs
 from ssd_deploy.training.batches import Batches
 from ssd_deploy.training.pairs import Example
 from ssd_deploy.training.scenes.scene import Scene
 
-OUTPUTS = ("features", "peak_boxes", "usual_sides", "peak_looks", "described", "encoded")
+OUTPUTS = ("features", "peak_boxes", "usual_sides", "peak_looks", "described")
+READINGS = 2  # of each image
+DOUBT = 0.5, 0.8  # the mean and the deviation of what is taken off its logits
 MATCH_WITHIN, PILE_WITHIN = 0.55, 1.0  # box sides
 STRENGTH_WORTH = 0.06  # box sides, for each unit of a peak's logit: of two near peaks, the stronger is the object
 FIRST_STEP = 1 << 40  # far from the batches that the network was trained on
@@ -40,15 +44,32 @@ class Lesson:
 
 def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Lesson]:
     with tempfile.TemporaryDirectory() as scratch:
-        graph = Path(scratch) / "features.onnx"
-        graph.write_bytes(build_feature_graph().SerializeToString())
-        reader = ObjectReader(backend, graph)
-    lessons, lent = [], list[Encoded]()
+        (path := Path(scratch) / "features.onnx").write_bytes(build_feature_graph().SerializeToString())
+        graph = OnnxGraph(path, threads=1)
+    lessons, random = [], np.random.default_rng(0)
     for example in tqdm(_examples(batches, images), "Finding candidates", total=images, disable=None, leave=False):
-        peaks = reader.run(example.scene.pixels, lent if example.borrows else [example.boxes], OUTPUTS)
-        lent = [Encoded(peaks["encoded"][0], peaks["described"])]
-        lessons.append(label_peaks(peaks, example.scene, object_size(example.boxes)))
+        if not example.borrows:
+            rows, doubts = example.boxes, random.normal(*DOUBT, READINGS)
+            described = [np.zeros((1, EXAMPLE_SIZE), np.float32)] * READINGS
+        known = make_feed(backend.config, example.scene.pixels, [rows])
+        known |= backend.maps(known, [*ObjectReader.MAPS, "encoded"])
+        for reading, doubt in enumerate(doubts):
+            inputs = known | _less_sure(known, float(doubt)) | {"examples": described[reading]}
+            peaks = graph.run({name: inputs[name] for name in INPUTS}, OUTPUTS)
+            lessons.append(label_peaks(peaks, example.scene, object_size(example.boxes)))
+            described[reading] = peaks["described"]
+        rows = known["encoded"][0]  # for the next example, if it borrows
     return lessons
+
+
+def _less_sure(maps: Feed, doubt: float) -> Feed:
+    """On photos unlike its training, the network is less sure of everything, the examples too.
+
+    Lowering its maps by a random amount teaches the scorer to judge a peak by the examples' own.
+    """
+    centres = maps["centres"].copy()
+    centres[:, :, 0] -= doubt
+    return {"centres": centres, "density": maps["density"] * math.exp(-doubt / 3)}
 
 
 def _examples(batches: Batches, images: int) -> Iterator[Example]:

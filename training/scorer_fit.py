@@ -14,9 +14,9 @@ from ssd_deploy.export.objects import PLACES, SAME_AT, TRAITS
 from ssd_deploy.training.scorer_data import Lesson
 
 HIDDEN_WIDTHS = (64, 48)
-BATCH, EPOCHS = 512, 30
+BATCH, EPOCHS = 512, 12
 RATE, REFIT_RATE = 3e-3, 7e-4
-FEATURE_NOISE = 0.15  # standard deviations; it keeps the scorer from leaning on any one feature of the training photos
+FEATURE_NOISE = 0.3  # standard deviations; it keeps the scorer from leaning on any one feature of the training photos
 
 
 def fit_scorer(lessons: Sequence[Lesson], start: Weights | None = None) -> Weights:

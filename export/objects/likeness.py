@@ -9,7 +9,8 @@ from ssd_deploy.export.objects import DRAWN_SIDES, FOUND_SIDES, LOOK_SIZE, MASS,
 from ssd_deploy.export.objects.candidates import Candidates
 from ssd_deploy.export.tensor import Tensor, columns
 
-ANCHORS = 48  # the surest candidates stand for the photo's objects, which keeps the work linear in their number
+ANCHORS = 64  # a sample stands for the photo's objects, which keeps the work linear in their number
+GOLDEN_RATIO = 0.618034
 EVIDENCE_WEIGHT = 0.3
 AGREE_BELOW, UNLIKE_FROM = 3.0, 7.0
 LEAST_GROUP = 3.0
@@ -62,20 +63,23 @@ class Likeness:
         self.classes, self.shares = odds.argmax(1), odds.max(1)
         self.unlikeness = to_classes.pick(self.classes)
 
-        self.sureness = candidates.is_peak.to_float() * candidates.strength.sigmoid()
-        self.anchors = self.sureness.top(self.sureness.size(0).minimum(ANCHORS))
-
     def features(self) -> Tensor:
-        """[N, F]: each candidate beside the examples of its class, and beside the photo's surest objects."""
+        """[N, F]: each candidate beside the examples of its class, and beside the photo's other objects of it."""
         candidates, examples, classes = self.candidates, self.examples, self.classes
-        sure = self.sureness[self.anchors] * self.sureness[self.anchors]
-        weights = (sure / (sure.sum(0) + 0.1))[:, None]
-        features = []
+        sureness = candidates.is_peak.to_float() * candidates.strength.sigmoid()
+        members = classes[None].equals(examples.rows.positions()[:, None]).to_float() * sureness
+        weights = members * members / ((members * members).sum(1, keepdims=True) + 1e-3)
+
+        def among_fellows(values: Tensor) -> Tensor:
+            """[N, D] -> the mean over the sure candidates of each one's class."""
+            return (weights @ values)[classes]
+
+        features, from_usual = [], candidates.looks - among_fellows(candidates.looks)
         for trait in TRAITS.values():
             own, theirs = candidates.looks[:, trait], examples.looks[:, trait]
-            to_anchors = distances(own, own[self.anchors])
+            oddness = from_usual[:, trait].norm(1, keepdims=True)
             features += [examples.nearest(distances(own, theirs)).pick(classes), examples.spread(theirs)[classes]]
-            features += [to_anchors @ weights, (to_anchors[self.anchors] @ weights * weights).sum(0).like(classes)]
+            features += [oddness, among_fellows(oddness)]
         usual = examples.mean(examples.rows)[classes]
         drawn = examples.rows[:, :, DRAWN_SIDES]
         drawn_spread = examples.mean((drawn - examples.mean(drawn)[:, None]).abs()).mean(1)
@@ -85,14 +89,12 @@ class Likeness:
             (usual[:, DRAWN_SIDES] - usual[:, FOUND_SIDES]).mean(1),
             examples.used.sum(1).minimum(3.0)[classes],
         ]
-        # How clear the photo is, and how much density its sure peaks hold.
-        clearness = (self.sureness * self.sureness).sum(0) / (self.sureness.sum(0) + 0.5)
-        usual_mass = (candidates.mass[self.anchors][:, None] * weights).sum(0)
-        return columns(*features, clearness.like(classes), (usual_mass + 0.1).log().like(classes))
+        return columns(*features, among_fellows(columns(sureness, (candidates.mass + 0.1).log())))
 
     def of_another_kind(self, chances: Tensor) -> Tensor:
         """[N]. The examples agree, and this is one of a group that nothing in the photo links to them."""
-        examples, anchors = self.examples, self.anchors
+        examples, spread_out = self.examples, chances.positions().to_float() * GOLDEN_RATIO
+        anchors = ((chances > 0.5).to_float() + spread_out - spread_out.round()).top(chances.size(0).minimum(ANCHORS))
         agree = (examples.used.sum(1)[:, 0] >= 2.0) & (examples.spread(self.example_looks) < AGREE_BELOW)
         is_object = (chances[anchors] > 0.5).to_float()
         to_anchors = distances(self.looks, self.looks[anchors]) + 99.0 * (1.0 - is_object)

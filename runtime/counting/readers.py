@@ -61,10 +61,10 @@ class DensityReader:
 class ObjectReader(DensityReader):
     MAPS = ("density", "centres", "appearance")
 
-    def __init__(self, backend: Backend, graph: Path | None = None) -> None:
+    def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         # It is small, and so runs on the calling thread while the network takes the next photo.
-        self.graph = OnnxGraph(graph or _object_graph(backend.scorer), threads=1)
+        self.graph = OnnxGraph(_object_graph(backend.scorer), threads=1)
 
     def read(self, image: np.ndarray, classes: Examples) -> Reading:
         *columns, described = self.run(image, classes, [*objects.TABLE, "described"]).values()

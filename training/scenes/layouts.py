@@ -9,13 +9,15 @@ from ssd_deploy.training.scenes.species import Species
 
 SMALLEST = 7  # pixels; the far end of a receding pile stops shrinking here
 MOST_DARTS = 1500
+# Of rows, a pile, a scatter, foam and clumps.
+ODDS = {"panel": (6, 1, 2, 0, 0), "rod": (5, 0.5, 3, 0, 0), "tuft": (1, 0.3, 4, 0.7, 3)}
 
 
 def any_layout(dice: Dice, species: Species, side: int, size: float) -> np.ndarray:
     # Sizes grow by the factor exp(perspective) from the top of the image to its bottom.
     perspective = dice.among(0, 0, 0, dice.uniform(0, 0.7), dice.uniform(0, 1.3), dice.uniform(1, 2.2))
-    odds = {"panel": (6, 1, 2, 0), "rod": (5, 0.5, 3, 0), "tuft": (1, 0.5, 5, 1)}.get(species.family, (2, 2.2, 3.5, 1))
-    (layout,) = dice.choices((_rows, _pile, _scatter, _foam), odds)
+    odds = ODDS.get(species.family, (1.7, 1.7, 3, 1, 1.8))
+    (layout,) = dice.choices((_rows, _pile, _scatter, _foam, _clumps), odds)
     return _in_view(layout(dice, species, side, size, perspective), side)
 
 
@@ -61,6 +63,15 @@ def _pile(dice: Dice, species: Species, side: int, size: float, perspective: flo
 def _scatter(dice: Dice, species: Species, side: int, size: float, perspective: float) -> np.ndarray:
     darts = _darts(dice, species, side, size, perspective, dice.log_uniform(0.03, 2))
     return _far_first(_thinned(darts, dice.uniform(0.55, 1.4)))
+
+
+def _clumps(dice: Dice, species: Species, side: int, size: float, perspective: float) -> np.ndarray:
+    """Small groups that touch and overlap, with open ground between them."""
+    seeds = _darts(dice, species, side, size, perspective, dice.log_uniform(0.04, 0.25))
+    places = seeds.repeat(dice.arrays.geometric(0.35, len(seeds)), axis=0)
+    places[:, 2] = (places[:, 2] * _size_factors(dice, species.size_spread / 2, len(places))).clip(SMALLEST)
+    places[:, :2] += dice.arrays.normal(0, 0.6, (len(places), 2)) * places[:, 2:3]
+    return _thinned(places, dice.uniform(0.45, 0.8))
 
 
 def _foam(dice: Dice, species: Species, side: int, size: float, perspective: float) -> np.ndarray:

@@ -42,6 +42,15 @@ class Materials:
         top, left = dice.randint(0, photo.shape[0] - rows), dice.randint(0, photo.shape[1] - columns)
         return cv2.resize(photo[top : top + rows, left : left + columns], (width, height)).astype(np.float32)
 
+    def swatch(self, dice: Dice, choice: float, side: int) -> np.ndarray:
+        """A float RGB square of a background. Those of one `choice`, in 0..1, lie near each other and look alike."""
+        place = Dice(repr(choice))
+        photo = place.choice(self.backgrounds)
+        room = np.subtract(photo.shape[:2], side).clip(0)
+        top, left = (place.arrays.random(2) * room + dice.arrays.normal(0, side / 4, 2)).clip(0, room).astype(int)
+        patch = np.rot90(photo[top : top + side, left : left + side], dice.randrange(4))
+        return cv2.resize(np.ascontiguousarray(patch), (side, side)).astype(np.float32)
+
 
 def _images_in(folders: Sequence[Path]) -> list[Path]:
     paths = []

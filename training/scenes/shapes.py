@@ -11,6 +11,7 @@ from ssd_deploy.training.scenes.materials import Materials
 
 SIDE = 64
 Y, X = np.mgrid[-1.1 : 1.1 : SIDE * 1j, -1.1 : 1.1 : SIDE * 1j].astype(np.float32)[..., None]
+LEAF = np.array([50.0, 72, 42])
 MARKS = ("", "", "", "spot", "ring", "core", "half", "band", "pips", "rim")
 
 
@@ -109,24 +110,29 @@ class Tuft:
     grain: float
     leaves: int  # bumps across the grain
     slope: np.ndarray  # of the light
+    photo: float  # 0..1, which background gives it its texture; below 0, none does
 
     TELLING = ("body", "body", "grain")
 
     @classmethod
     def pick(cls, dice: Dice) -> "Tuft":
         return cls(
-            body=dice.colour() * dice.among(1, 0.5),
+            body=dice.among(dice.colour(), dice.colour() / 2, LEAF * dice.arrays.uniform(0.5, 1.5) + dice.colour() / 8),
             ragged=dice.uniform(0.03, 0.22),
             fringe=dice.randint(5, 24),
             grain=dice.uniform(0.05, 0.35),
             leaves=dice.randint(8, 36),
             slope=dice.arrays.normal(0, 0.2, 2),
+            photo=dice.uniform(-0.7, 1),
         )
 
     def draw(self, dice: Dice, materials: Materials, spin: float) -> np.ndarray:
         radius = 1.15 * np.hypot(X, Y) + self.ragged * dice.clouds(SIDE, self.fringe)
         shade = 1 + self.slope[0] * X + self.slope[1] * Y + self.grain * dice.clouds(SIDE, self.leaves)
-        return _trimmed(self.body * shade, (1 - radius) * 8)
+        if self.photo < 0 or not materials.backgrounds:
+            return _trimmed(self.body * shade, (1 - radius) * 8)
+        # What is ground in one photo, such as foliage, is an object in another.
+        return _trimmed(materials.swatch(dice, self.photo, SIDE) * (1 + shade) / 2, (1 - radius) * 8)
 
 
 @dataclass
