@@ -11,6 +11,7 @@ from torch import Tensor
 from ssd_deploy.training.transport import Dots, cell_centres, solve
 
 STRIDE = 4  # of the grid on which the losses are taken
+LOCAL_CELLS = 12  # the side of a window in which the count should be right
 REACH = 64.0  # pixels: the authors' 0.5, at a cost of distance / 128
 
 
@@ -57,8 +58,11 @@ def generalized_terms(density: Tensor, dots: Dots, blur: float, mass: float = 1.
     )
 
 
-def gaussian_mse(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
-    """Against Gaussians an eighth of the exemplars' size wide, scaled so that a missed object costs about 1."""
+def gaussian_terms(density: Tensor, dots: Dots, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Against Gaussians an eighth of the exemplars' size wide: the squared error, and the error of local counts.
+
+    Both are scaled so that a missed object costs about 1.
+    """
     sigma = ((boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt().mean(1) / 8).clamp(2.5, 10)
 
     def profiles(axis: int, cells: int) -> Tensor:
@@ -66,8 +70,10 @@ def gaussian_mse(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
         return (-0.5 * (offsets / sigma[dots.image, None]).square()).softmax(1)
 
     owned = dots.image == torch.arange(len(density), device=density.device)[:, None]
-    target = (profiles(1, density.shape[1]).T * owned[:, None]) @ profiles(0, density.shape[2])
-    return (density - target).square().sum((1, 2)) * 4 * math.pi * (sigma / STRIDE).square()
+    error = density - (profiles(1, density.shape[1]).T * owned[:, None]) @ profiles(0, density.shape[2])
+    # The windows overlap by half, so each cell lies in four.
+    local = F.avg_pool2d(error, LOCAL_CELLS, LOCAL_CELLS // 2, LOCAL_CELLS // 2, divisor_override=4)
+    return error.square().sum((1, 2)) * 4 * math.pi * (sigma / STRIDE).square(), local.abs().sum((1, 2))
 
 
 def paper_loss(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
@@ -79,16 +85,19 @@ def paper_loss(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
 
 
 def compact_loss(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
-    """Transport, the point term, Gaussian MSE and the count error, weighed so that crowded images do not dominate."""
+    """Transport, the Gaussian terms and the count error, weighed so that crowded images do not dominate.
+
+    The paper's point term is left out: some of a blob never reaches its dot, so that term asks for 1.05 to 1.1 of each.
+    """
     counts = dots.counts(len(density))
-    terms = generalized_terms(density, dots, blur=3.0)
+    squared, local = gaussian_terms(density, dots, boxes)
     count_error = (density.sum((1, 2)) - counts).abs()
-    total = terms.transport + 10 * terms.point / counts.clamp(min=10) + gaussian_mse(density, dots, boxes)
-    return (total + 0.1 * count_error) / (counts + 10).sqrt()
+    total = generalized_terms(density, dots, blur=3.0).transport + squared + 0.5 * local + 0.1 * count_error
+    return total / (counts + 10).sqrt()
 
 
 def mse_loss(density: Tensor, dots: Dots, boxes: Tensor) -> Tensor:
-    return gaussian_mse(density, dots, boxes) / (dots.counts(len(density)) + 10).sqrt()
+    return gaussian_terms(density, dots, boxes)[0] / (dots.counts(len(density)) + 10).sqrt()
 
 
 LOSSES = {"generalized": paper_loss, "combined": compact_loss, "mse": mse_loss}

@@ -96,7 +96,7 @@ def find_candidates(maps: Maps, drawn: Tensor) -> Candidates:
         appearance / (appearance.norm(1, keepdims=True) + 1e-6),
         colour,
         (inner - colour[:, None]).norm(2).mean(1),
-        log_sides.mean(1),
+        sides.norm(1).log(),  # the diagonal changes least when a long object turns
         (log_sides[:, 0] - log_sides[:, 1]).abs(),
     )
 

@@ -13,6 +13,7 @@ from ssd_deploy.export.objects.likeness import Examples, Likeness
 from ssd_deploy.export.tensor import Tensor, columns, concat
 
 PLACE_OFFSETS = np.array([[0, 0], [0.25, 0.15], [-0.25, 0.15]])  # in box sides
+FIRST_PLACE = np.eye(PLACES)[0]
 LEAST_CHANCE = 0.01  # fainter candidates are dropped
 CERTAIN_WITHIN = 0.15
 
@@ -84,8 +85,11 @@ def build_object_graph(scorer: Weights) -> onnx.ModelProto:
     stage = _Stage(scorer)
     found, likeness = stage.found, stage.likeness
     verdicts = _perceptron(stage.features, scorer)
-    chances = _chances(found, verdicts[:, :PLACES])
-    strangers = likeness.of_another_kind(chances[:, 0])
+    chances = _chances(found, verdicts[:, :PLACES] - likeness.shortfall[:, None] * FIRST_PLACE)
+    # The scorer doubts what is unlike the examples. Whether a stranger is an object at all, the network knows better.
+    is_something = chances.maximum(found.is_peak.to_float()[:, None] * found.strength.sigmoid()[:, None] * FIRST_PLACE)
+    strangers = likeness.of_another_kind(is_something[:, 0])
+    chances = strangers[:, None].where(is_something, chances)
     # Boxes are in the manner of the drawn ones. Where objects are of one size, the drawn boxes tell it better.
     deviation = found.sides.log() - stage.usual[:, FOUND_SIDES]
     drawn_over_found = stage.usual[:, DRAWN_SIDES] - stage.usual[:, FOUND_SIDES]

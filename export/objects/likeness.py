@@ -12,6 +12,7 @@ from ssd_deploy.export.tensor import Tensor, columns
 ANCHORS = 64  # a sample stands for the photo's objects, which keeps the work linear in their number
 GOLDEN_RATIO = 0.618034
 EVIDENCE_WEIGHT = 0.3
+CLASS_SIZE_WEIGHT = 5.0
 AGREE_BELOW, UNLIKE_FROM = 3.0, 7.0
 LEAST_GROUP = 3.0
 
@@ -58,10 +59,15 @@ class Likeness:
             [np.full(t.stop - t.start, w) for t, w in zip(TRAITS.values(), scorer["traits"], strict=True)]
         )
         self.looks, self.example_looks = candidates.looks * scales, examples.looks * scales
-        to_classes = examples.nearest(distances(self.looks, self.example_looks))
+        # Within one kind size says little, but classes that a person named apart often differ in it.
+        stress = np.ones(LOOK_SIZE)
+        stress[TRAITS["size"]] = CLASS_SIZE_WEIGHT / scales[TRAITS["size"]]
+        to_classes = examples.nearest(distances(self.looks * stress, self.example_looks * stress))
         odds = (-EVIDENCE_WEIGHT * (-candidates.evidence).softplus() - to_classes).op("Softmax", axis=1)
         self.classes, self.shares = odds.argmax(1), odds.max(1)
-        self.unlikeness = to_classes.pick(self.classes)
+        self.unlikeness = examples.nearest(distances(self.looks, self.example_looks)).pick(self.classes)
+        # The maps were read for the likeliest class. This is how much less sure the chosen class's own map is.
+        self.shortfall = candidates.evidence.max(1) - candidates.evidence.pick(self.classes)
 
     def features(self) -> Tensor:
         """[N, F]: each candidate beside the examples of its class, and beside the photo's other objects of it."""

@@ -12,7 +12,7 @@ from ssd_deploy.runtime.counting.schema import Reason
 
 ODD_SIZE = 5.0  # times larger or smaller than every other box of its class
 BLANK_BELOW = 4  # grey levels between the darkest and the brightest place in and around a box
-EMPTY_BELOW, HELD_FROM = -3.0, -1.0  # the logit of the likeliest centre in a box
+EMPTY_BELOW, HELD_FROM = -1.5, 0.5  # the logit of the likeliest centre in a box
 
 
 class Vetting:
@@ -28,14 +28,13 @@ class Vetting:
     def judge(self, described: np.ndarray) -> bool:
         """By what the network found in the kept boxes. Returns whether that set any aside."""
         strengths = described[:, STRENGTH]
-        empty = strengths < EMPTY_BELOW
-        if empty.all():
-            message = f"No object was found in {_named(self.boxes[self.kept])}. A box is {ORDER}."
+        if strengths.max() < HELD_FROM:
+            message = f"No clear object was found in {_named(self.boxes[self.kept])}. A box is {ORDER}."
             self.reasons.append(Reason(code="boxes-miss", message=message))
-        if not empty.any() or strengths.max() < HELD_FROM:
             return False
+        empty = strengths < EMPTY_BELOW
         self._set_aside(empty, "holds no object")
-        return True
+        return bool(empty.any())
 
     def _set_aside(self, bad: np.ndarray, fault: str) -> None:
         for box in self.boxes[self.kept[bad]]:

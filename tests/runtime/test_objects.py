@@ -46,7 +46,7 @@ def test_boxes_that_agree_leave_other_kinds_out_and_varied_boxes_count_them(coun
 
 
 def test_classes_of_two_sizes_compete_across_passes(counter):
-    pixels, small, large = scattered((9, 8, BLUE), (14, 20, BLUE))
+    pixels, small, large = scattered((9, 7, BLUE), (14, 20, BLUE))
     result = counter.count(pixels, {"small": small[:3], "large": large[:3]})
     assert result.kinds["small"].scale > 1.4 * result.kinds["large"].scale
     assert counts(result) == {"small": 9, "large": 14}

@@ -97,3 +97,13 @@ def test_a_dead_output_can_be_raised_but_not_lowered():
     logits = torch.full((1, 1, 2, 4), -1.0, requires_grad=True)
     (losses.coarse_density(logits, 2, 1) * torch.tensor([1.0, -1])).sum().backward()
     assert logits.grad[0, 0, 0].tolist() == [0, 0, -1, -1]
+
+
+@pytest.mark.parametrize("sigma", [4, 6])
+def test_the_combined_loss_is_least_where_each_blob_holds_one_object(sigma):
+    xy, cells = torch.cartesian_prod(*[torch.arange(24.0, 192, 48)] * 2), transport.cell_centres(48, 4, "cpu")
+    across, down = ((-0.5 * ((cells - axis[:, None]) / sigma) ** 2).softmax(1) for axis in xy.T)
+    dots, boxes = Dots(xy, torch.zeros(16, dtype=torch.long)), torch.tensor([[[0.0, 0, 32, 32]]])
+    gains = torch.tensor([0.98, 1.02], requires_grad=True)
+    sum(losses.compact_loss(gain * (down.T @ across)[None], dots, boxes) for gain in gains).backward()
+    assert gains.grad[0] < 0 < gains.grad[1]
