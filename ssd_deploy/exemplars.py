@@ -73,6 +73,15 @@ class Lesson(NamedTuple):
     is_object: bool
 
 
+class Pixels(Protocol):
+    """An RGB array, or an image that is read only where it is sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, window: tuple[slice, slice], /) -> np.ndarray: ...
+
+
 class Corrected(Protocol):
     """A `Result`."""
 
@@ -110,17 +119,21 @@ class Exemplars:
         not_boxes: Any = None,
     ) -> "Exemplars":
         classes = with_not_boxes(parse_boxes(boxes), not_boxes)
-        pixels = load_image(image, channel, frame)
+        return cls.cut_from(load_image(image, channel, frame), classes)
+
+    @classmethod
+    def cut_from(cls, pixels: Pixels, classes: Classes) -> "Exemplars":
+        """`classes` may hold `NOT`."""
         height, width = pixels.shape[:2]
         patches = {
-            name: [_patch(pixels, box) for box in rows] for name, rows in fit_boxes(classes, width, height).items()
+            name: [cut_patch(pixels, box) for box in rows] for name, rows in fit_boxes(classes, width, height).items()
         }
         not_patches = patches.pop(NOT, [])
         return cls((width, height), patches, not_patches)
 
     def __add__(self, other: "Exemplars") -> "Exemplars":
         """Exemplars from several photos. The first stays the reference, and the other's are brought to its scale."""
-        factor = self._scale_from({name: _mean_sides(boxes) for name, boxes in other.boxes.items()}, other.photo)
+        factor = self._scale_from({name: mean_sides(boxes) for name, boxes in other.boxes.items()}, other.photo)
         kinds = {name: list(patches) for name, patches in self.kinds.items()}
         for name, patches in other.kinds.items():
             kinds.setdefault(name, []).extend(patch.scaled(factor) for patch in patches)
@@ -133,13 +146,22 @@ class Exemplars:
         pixels = load_image(image)
         if unknown := {mark.name for mark in result.marks} - set(self.kinds):
             raise InputError(f"these exemplars have no class '{unknown.pop()}'.")
-        factor = self._scale_from({name: kind.sides for name, kind in result.kinds.items()}, pixels.shape[1::-1])
-        lessons = [Lesson(name, _patch(pixels, box).scaled(factor), is_object) for name, box, is_object in result.marks]
-        return replace(self, lessons=[*self.lessons, *lessons])._within_limits()
+        lessons = [Lesson(name, cut_patch(pixels, box), is_object) for name, box, is_object in result.marks]
+        return self.with_lessons(
+            lessons, {name: kind.sides for name, kind in result.kinds.items()}, pixels.shape[1::-1]
+        )
+
+    def with_lessons(
+        self, lessons: Sequence[Lesson], sides: dict[str, np.ndarray], photo: Sequence[int]
+    ) -> "Exemplars":
+        """From a photo of this size, in which the classes' objects have these `sides`."""
+        factor = self._scale_from(sides, photo)
+        scaled = [lesson._replace(patch=lesson.patch.scaled(factor)) for lesson in lessons]
+        return replace(self, lessons=[*self.lessons, *scaled])._within_limits()
 
     def _scale_from(self, sides: dict[str, np.ndarray], photo: Sequence[int]) -> float:
         """From another photo's pixels to the reference's: by the classes that both have, or else by their sizes."""
-        ratios = [_mean_sides(boxes) / sides[name] for name, boxes in self.boxes.items() if name in sides]
+        ratios = [mean_sides(boxes) / sides[name] for name, boxes in self.boxes.items() if name in sides]
         return float(np.exp(np.log(ratios or np.divide(self.photo, photo)).mean()))
 
     def _within_limits(self) -> "Exemplars":
@@ -153,9 +175,11 @@ class Exemplars:
             "type": FORMAT_NAME,
             "format": FORMAT_VERSION,
             "photo": self.photo,
-            "classes": {name: list(map(_entry, patches)) for name, patches in self.patches.items()},
-            "not": list(map(_entry, self.not_patches)),
-            "corrections": [{"class": name, "is_object": real, **_entry(patch)} for name, patch, real in self.lessons],
+            "classes": {name: list(map(patch_entry, patches)) for name, patches in self.patches.items()},
+            "not": list(map(patch_entry, self.not_patches)),
+            "corrections": [
+                {"class": name, "is_object": real, **patch_entry(patch)} for name, patch, real in self.lessons
+            ],
         }
         return json.dumps(document).encode()
 
@@ -180,11 +204,11 @@ class Exemplars:
             if document["format"] > FORMAT_VERSION:
                 raise InputError(f"its format {document['format']} is newer than this release. Upgrade ssd-deploy.")
             width, height = map(int, document["photo"])
-            patches = {name: list(map(_stored_patch, entries)) for name, entries in document["classes"].items()}
+            patches = {name: list(map(stored_patch, entries)) for name, entries in document["classes"].items()}
             lessons = [
-                Lesson(e["class"], _stored_patch(e), bool(e["is_object"])) for e in document.get("corrections", ())
+                Lesson(e["class"], stored_patch(e), bool(e["is_object"])) for e in document.get("corrections", ())
             ]
-            exemplars = cls((width, height), patches, list(map(_stored_patch, document.get("not", ()))), lessons)
+            exemplars = cls((width, height), patches, list(map(stored_patch, document.get("not", ()))), lessons)
             if (
                 min(width, height) < 1
                 or not all(patches.values())
@@ -217,11 +241,11 @@ def with_not_boxes(classes: Classes, not_boxes: Any) -> Classes:
     return classes | {NOT: parse_boxes({"not": np.concatenate(list(parse_boxes(not_boxes).values()))})["not"]}
 
 
-def _mean_sides(boxes: np.ndarray) -> np.ndarray:
+def mean_sides(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).mean(0)
 
 
-def _patch(pixels: np.ndarray, box: np.ndarray) -> Patch:
+def cut_patch(pixels: Pixels, box: np.ndarray) -> Patch:
     size = np.sqrt((box[2:] - box[:2]).prod())
     reach = CONTEXT * max(size, 12) * np.array([-1, -1, 1, 1])
     left, top, right, bottom = np.rint(box + reach).clip(0, np.tile(pixels.shape[1::-1], 2)).astype(int).tolist()
@@ -232,13 +256,13 @@ def _patch(pixels: np.ndarray, box: np.ndarray) -> Patch:
     return Patch(crop.copy(), (left, top, right, bottom), box)
 
 
-def _entry(patch: Patch) -> dict[str, Any]:
+def patch_entry(patch: Patch) -> dict[str, Any]:
     png = io.BytesIO()
     Image.fromarray(patch.pixels).save(png, "PNG", compress_level=3)
     return {"box": patch.box.tolist(), "window": patch.window, "png": base64.b64encode(png.getvalue()).decode()}
 
 
-def _stored_patch(entry: dict[str, Any]) -> Patch:
+def stored_patch(entry: dict[str, Any]) -> Patch:
     png, box = base64.b64decode(entry["png"], validate=True), np.array(entry["box"], float).reshape(4)
     left, top, right, bottom = window = tuple(entry["window"])
     holds_box = left <= box[0] < box[2] <= right and top <= box[1] < box[3] <= bottom

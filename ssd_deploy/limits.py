@@ -6,6 +6,10 @@ MAX_EXEMPLARS = 16  # of one class, and of all the classes in one pass of the ne
 MAX_CLASSES = 32
 MIN_BOX_SIDE = 2  # pixels
 MAX_TEXT_BYTES = 1 << 20  # of a file of boxes
+MAX_REGIONS = 2000  # of one photo
+MAX_REGION_CORNERS = 600_000  # of all its regions together
+MAX_PHOTO_LIST_BYTES = 64 << 20  # of a file of regions or corrections
+MAX_MOSAIC_PIXELS = 50_000_000_000  # of a GeoTIFF, which is read window by window
 MAX_EXEMPLAR_FILE_BYTES = 64 << 20
 # Small boxes enlarge the photo only this far, so a stray click cannot multiply the work on a large one.
 MAX_ENLARGED_PIXELS = 24_000_000

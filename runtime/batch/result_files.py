@@ -21,9 +21,9 @@ from ssd_deploy.runtime.batch.job import Row
 from ssd_deploy.runtime.batch.journal import Journal, Snapshot
 from ssd_deploy.runtime.batch.ledger import Ledger
 from ssd_deploy.runtime.batch.sources import location
-from ssd_deploy.runtime.batch.tables import Coco, Csv, JsonLines, Table
+from ssd_deploy.runtime.batch.tables import Coco, Csv, Form, GeoJson, JsonLines, Table
 
-Forms = dict[Path, Table | Coco]
+Forms = dict[Path, Form]
 JOURNAL, JOURNAL_OF_FORMAT_1, LOCK = ".sqlite", ".journal", ".lock"
 
 
@@ -67,11 +67,11 @@ class ResultFiles:
                         shutil.copymode(path, scratch)
             self._journal.drop_older_snapshots(path.name)
 
-    def _content(self, form: Table | Coco) -> Iterator[bytes]:
+    def _content(self, form: Form) -> Iterator[bytes]:
         located = isinstance(form, Coco)
         return form.whole(row | {"image": str(where)} if located else row for where, row in self._journal.rows())
 
-    def _grew_from(self, snapshot: Snapshot, path: Path, form: Table | Coco) -> bool:
+    def _grew_from(self, snapshot: Snapshot, path: Path, form: Form) -> bool:
         """Whether the file is that snapshot and then later rows, of which a kill may have torn the last."""
         with path.open("rb") as file:
             if hashlib.sha256(file.read(snapshot.size)).hexdigest() != snapshot.digest:
@@ -82,11 +82,23 @@ class ResultFiles:
 
 @contextmanager
 def open_result_files(
-    job: str, classes: Sequence[str], overwrite: bool, csv: Path | None, jsonl: Path | None, coco: Path | None
+    job: str,
+    classes: Sequence[str],
+    overwrite: bool,
+    csv: Path | None,
+    jsonl: Path | None,
+    coco: Path | None,
+    geojson: Path | None = None,
+    regions: Sequence[str] = (),
 ) -> Iterator[ResultFiles]:
     """`job` identifies all that decides a count."""
-    csv, jsonl, coco = (path and path.resolve() for path in (csv, jsonl, coco))
-    chosen = (csv, Csv(classes)), (jsonl, JsonLines()), (coco, coco and Coco(classes, coco.parent))
+    csv, jsonl, coco, geojson = (path and path.resolve() for path in (csv, jsonl, coco, geojson))
+    chosen: list[tuple[Path | None, Form | None]] = [
+        (csv, Csv(classes, regions)),
+        (jsonl, JsonLines()),
+        (coco, coco and Coco(classes, coco.parent)),
+        (geojson, GeoJson()),
+    ]
     forms: Forms = {path: form for path, form in chosen if path and form}
     with ExitStack() as stack:
         for path in forms:

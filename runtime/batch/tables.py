@@ -1,4 +1,4 @@
-"""Rows of results as CSV, JSON lines and COCO JSON."""
+"""Rows of results as CSV, JSON lines, COCO JSON and GeoJSON."""
 
 import csv
 import io
@@ -10,11 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ssd_deploy.boxes import UNNAMED
 from ssd_deploy.outputs import MODEL_LABELLED
 from ssd_deploy.runtime.batch.job import Row
+from ssd_deploy.runtime.maps.georeference import Georeference
 
 COCO_FORMAT_VERSION = 2
+GEOJSON_FORMAT_VERSION = 1
 
 
 class Table(ABC):
@@ -36,11 +40,13 @@ class JsonLines(Table):
 
 
 class Csv(Table):
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], regions: Sequence[str] = ()) -> None:
+        self.regions = regions
         self.classes = [] if list(classes) == [UNNAMED] else classes
         counts = ["count", *(f"count {name}" for name in self.classes)]
         ranges = [f"{end} {name}" for name in self.classes for end in ("low", "high")]
-        self.header = _csv_line(["image", "frame", *counts, "time", "low", "high", "check", *ranges])
+        by_region = [f"{title} in {region}" for region in regions for title in counts]
+        self.header = _csv_line(["image", "frame", *counts, "time", "low", "high", "check", *ranges, *by_region])
 
     def line(self, row: Row) -> bytes:
         # A spreadsheet runs a cell that starts with =, +, - or @. With "./" before it, it is text and the same path.
@@ -49,7 +55,15 @@ class Csv(Table):
         low, high, *ranges = (end for part in parts for end in part["range"] or ("", ""))
         codes = " ".join(dict.fromkeys(reason["code"] for reason in row["check"]))
         counts = (part["count"] for part in parts)
-        return _csv_line([image, row.get("frame", ""), *counts, row.get("time", ""), low, high, codes, *ranges])
+        frame, time = row.get("frame", ""), row.get("time", "")
+        return _csv_line([image, frame, *counts, time, low, high, codes, *ranges, *self._by_region(row)])
+
+    def _by_region(self, row: Row) -> Iterator[Any]:
+        """A region that this photo lacks has empty cells."""
+        for name in self.regions:
+            part = row["regions"].get(name)
+            yield part["count"] if part else ""
+            yield from (part["classes"][kind] if part else "" for kind in self.classes)
 
 
 def _csv_line(cells: list[Any]) -> bytes:
@@ -90,6 +104,40 @@ class Coco:
             "annotations": annotations,
         }
         yield json.dumps(document).encode()
+
+
+class GeoJson:
+    """A point for each object, in the first raster's coordinate system."""
+
+    def whole(self, rows: Iterable[Row]) -> Iterator[bytes]:
+        about = f'"description": "{MODEL_LABELLED}", "format": {GEOJSON_FORMAT_VERSION}'
+        yield f'{{"type": "FeatureCollection", {about}, '.encode()
+        crs, separator = None, "\n"
+        for row in rows:
+            if crs is None:
+                crs = row["map"]["crs"]
+                yield f'"crs": {json.dumps({"type": "name", "properties": {"name": crs}})}, "features": ['.encode()
+            for feature in _features(row, crs):
+                yield (separator + json.dumps(feature)).encode()
+                separator = ",\n"
+        yield b"\n]}\n" if crs else b'"features": []}\n'
+
+
+def _features(row: Row, crs: str) -> Iterator[dict[str, Any]]:
+    points = np.reshape([(entry["x"], entry["y"]) for entry in row["objects"]], (-1, 2))
+    source = {key: row[key] for key in ("image", "frame") if key in row}
+    for entry, place in zip(row["objects"], Georeference(**row["map"]).to_map(points, crs).tolist(), strict=True):
+        properties = {
+            "class": entry["class"],
+            "score": entry["score"],
+            **source,
+            "column": entry["x"],
+            "row": entry["y"],
+        }
+        yield {"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": place}}
+
+
+Form = Table | Coco | GeoJson
 
 
 def _annotation(point: Sequence[float], box: Sequence[float]) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ssd_deploy.boxes import Classes, fit_boxes, parse_boxes, parse_region
+from ssd_deploy.boxes import Classes, fit_boxes, parse_boxes, parse_regions
+from ssd_deploy.checkpoint import model_path
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import NOT, Exemplars, with_not_boxes
-from ssd_deploy.files import PathLike
+from ssd_deploy.files import PathLike, sha256
 from ssd_deploy.images import ImageLike, load_image
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
@@ -19,6 +20,7 @@ from ssd_deploy.runtime.counting.corrections import taught
 from ssd_deploy.runtime.counting.found import Found, joined, merged
 from ssd_deploy.runtime.counting.passes import shared_passes, shared_zoom
 from ssd_deploy.runtime.counting.readers import DensityReader, ObjectReader
+from ssd_deploy.runtime.counting.regions import check_regions, surrounding
 from ssd_deploy.runtime.counting.result import Kind, Result
 from ssd_deploy.runtime.counting.scale_search import ScaleSearch
 from ssd_deploy.runtime.counting.scaling import choose_view, rule_zoom
@@ -51,6 +53,8 @@ class Counter:
         self.backend = (
             backend if isinstance(backend, Backend) else open_backend(model, backend, device, precision, threads)
         )
+        has_file = model is not None or not isinstance(backend, Backend)
+        self.model_hash = sha256(model_path(model)) if has_file else None
         self.config = self.backend.config
         self.finds_objects = bool(self.backend.scorer) and not raw
         reader = ObjectReader(self.backend) if self.finds_objects else DensityReader(self.backend)
@@ -74,19 +78,20 @@ class Counter:
 
         `image` is a path, an RGB array or a PIL image. `boxes` are rows of x1, y1, x2, y2 in pixels, or a mapping of
         class names to such rows. `not_boxes` are rows around things that must not count. `scale` is how many times as
-        large the objects are here as in the exemplars' photo; it is searched for if not given. `region` is a box or
-        polygon to which the count is limited. `min_score` counts exactly the objects that score this much.
+        large the objects are here as in the exemplars' photo; it is searched for if not given. `region` is a box, a
+        polygon or "circle:X,Y,RADIUS" to which the count is limited, or a mapping of names to these, each of which
+        then has its own count. `min_score` counts exactly the objects that score this much.
         `channel`, from 1, counts in one channel alone, and `frame`, from 0, chooses a page of a stack.
         """
         if isinstance(boxes, Exemplars):
             boxes, exemplars = exemplars, boxes
         self._check_options(boxes, exemplars, not_boxes, scale, min_score)
         classes = {} if exemplars else with_not_boxes(parse_boxes(boxes), not_boxes)
-        polygon = None if region is None else parse_region(region)
+        regions = None if region is None else parse_regions(region)
         pixels = load_image(image, channel, frame)
         height, width = pixels.shape[:2]
-        if polygon is not None and ((polygon.max(0) <= 0) | (polygon.min(0) >= (width, height))).any():
-            raise InputError(f"the region lies outside the image, which is {width}x{height}.")
+        check_regions(regions, (width, height))
+        polygon = surrounding(regions)
 
         if exemplars:
             names, (scans, notes) = list(exemplars.kinds), self._by_exemplars(pixels, exemplars, scale, polygon)
@@ -103,8 +108,9 @@ class Counter:
             for scan in scans
             for name, sides in scan.sides.items()
         }
-        where = self.backend.name, self.backend.device, self.backend.precision
-        return Result((width, height), *where, {name: kinds[name] for name in names}, found, polygon, notes)
+        where = self.model_hash, self.backend.name, self.backend.device, self.backend.precision
+        result = Result((width, height), *where, {name: kinds[name] for name in names}, found, notes=notes)
+        return result.within(regions)
 
     def _check_options(
         self, boxes: Any, exemplars: Exemplars | None, not_boxes: Any, scale: float | None, min_score: float | None

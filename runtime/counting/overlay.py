@@ -1,7 +1,7 @@
 """Pictures of results: the objects and the example boxes on the photo."""
 
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import cv2
@@ -24,8 +24,12 @@ TILE_SIZE = (480, 360)
 
 
 def draw_overlay(pixels: np.ndarray, result: Result) -> Image.Image:
-    """A sure object gets a dot in its box, a doubtful one a ring, and one that was left out a grey cross."""
-    picture, shrink = within(pixels, (MOST_SIDE, MOST_SIDE))
+    """A sure object gets a dot in its box, a doubtful one a ring, and one that was left out a grey cross.
+
+    `pixels` may be the photo at a smaller size.
+    """
+    picture, _ = within(pixels, (MOST_SIDE, MOST_SIDE))
+    shrink = picture.width / result.size[0]
     draw, lines = ImageDraw.Draw(picture), []
     for (name, part), colour in zip(result.classes.items(), cycle(COLOURS)):
         size = np.sqrt(part.kind.sides.prod()) * shrink
@@ -46,9 +50,9 @@ def draw_overlay(pixels: np.ndarray, result: Result) -> Image.Image:
     for left, top, right, bottom in (np.multiply(entry["box"], shrink).tolist() for entry in result.left_out):
         for ends in ((left, top, right, bottom), (left, bottom, right, top)):
             draw.line(ends, LEFT_OUT_COLOUR, _line_width(picture))
-    if result.region is not None:
-        corners = (result.region * shrink).clip(-MOST_SIDE, 2 * MOST_SIDE).ravel().tolist()
-        draw.line(corners + corners[:2], "white", _line_width(picture))
+    for name, polygons in (result.outlines or {}).items():
+        label = f"{name}: {count_text(own['count'], own['range'])}" if (own := result.regions.get(name)) else ""
+        _outline(picture, [(polygon * shrink).clip(-MOST_SIDE, 2 * MOST_SIDE) for polygon in polygons], label)
     _caption(picture, lines + [(f"check: {reason['code']}", CHECK_COLOUR) for reason in result.check])
     return picture
 
@@ -98,6 +102,18 @@ def _mark(picture: Image.Image, points: np.ndarray, boxes: np.ndarray, colour: t
         draw.circle((x, y), radius, colour, "white", max(1, round(radius / 3)))
     for box in boxes:
         draw.rectangle(box.tolist(), outline=BOX_COLOUR, width=_line_width(picture))
+
+
+def _outline(picture: Image.Image, polygons: Sequence[np.ndarray], label: str) -> None:
+    draw = ImageDraw.Draw(picture)
+    for polygon in polygons:
+        edges = set(pairwise(map(tuple, [*polygon.tolist(), polygon[0].tolist()])))
+        for start, end in edges:
+            if (end, start) not in edges:  # the way to a hole and back is no edge
+                draw.line((start, end), "white", _line_width(picture))
+    font = ImageFont.load_default(max(12, max(picture.size) // 80))
+    corner = polygons[0].min(0).clip(0) + 2 * _line_width(picture)
+    draw.text(corner.tolist(), label, "white", font, stroke_width=2, stroke_fill="black")
 
 
 def _line_width(picture: Image.Image) -> int:

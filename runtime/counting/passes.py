@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from ssd_deploy.limits import MAX_EXEMPLARS, SIDE_MULTIPLE
 from ssd_deploy.runtime.counting.found import merged
+from ssd_deploy.runtime.counting.progress import report
 from ssd_deploy.runtime.counting.readers import DensityReader, Encoded, Examples, Reading
 from ssd_deploy.runtime.counting.tiling import Rectangle, Tile, cut, plan_tiles, window_around
 
@@ -43,18 +44,21 @@ def read_canvas(
     height, width = canvas.shape[:2]
     tiles = plan_tiles((width, height), reader.backend.max_sizes, len(classes) * max(map(len, classes)), longest_box)
     if len(tiles) == 1:
+        report(0, 1)
         return reader.read(canvas, classes)
+    tiles = [tile for tile in tiles if is_wanted(tile.window)] or tiles[:1]
+    report(0, len(tiles))
     encoded = [
         some if isinstance(some, Encoded) else Encoded.joined([encode_box(reader, canvas, box) for box in some])
         for some in classes
     ]
-    tiles = [tile for tile in tiles if is_wanted(tile.window)] or tiles[:1]
     stride, finds, density = reader.backend.config.output_stride, [], None
-    for tile in tqdm(tiles, unit="tile", delay=2, leave=False, disable=None):
+    for done, tile in enumerate(tqdm(tiles, unit="tile", delay=2, leave=False, disable=None)):
+        report(done, len(tiles))
         reading = reader.read(cut(canvas, tile.window), encoded)
         if reading.found is not None:
             found = reading.found.moved(reading.found.boxes + np.tile(tile.window[:2], 2))
-            finds.append(found[_near_core(found.points, tile)])
+            finds.append(found[near_core(found.points, tile)])
         if reading.density is not None:
             if density is None:
                 density = np.zeros((len(classes), height // stride, width // stride), np.float32)
@@ -63,7 +67,7 @@ def read_canvas(
     return Reading(merged(finds) if finds else None, density, np.concatenate([some.described for some in encoded]))
 
 
-def _near_core(points: np.ndarray, tile: Tile) -> np.ndarray:
+def near_core(points: np.ndarray, tile: Tile) -> np.ndarray:
     return np.all((points >= np.subtract(tile.core[:2], SEAM)) & (points < np.add(tile.core[2:], SEAM)), axis=1)
 
 

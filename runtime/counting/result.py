@@ -1,21 +1,23 @@
 """What a count returns. Coordinates are pixels of the photo as a viewer shows it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ssd_deploy.boxes import UNNAMED
+from ssd_deploy.boxes import NAMELESS, UNNAMED, Regions, polygons_of
 from ssd_deploy.errors import InputError
 from ssd_deploy.exemplars import NOT, Mark
 from ssd_deploy.runtime.counting import doubt
 from ssd_deploy.runtime.counting.corrections import WRONG, Correction, Lessons, decided, meant_by, taught
 from ssd_deploy.runtime.counting.density import Density, density_of_objects
-from ssd_deploy.runtime.counting.found import Found
-from ssd_deploy.runtime.counting.regions import contains
-from ssd_deploy.runtime.counting.schema import ClassRecord, Object, Reason, Record
+from ssd_deploy.runtime.counting.found import Found, joined
+from ssd_deploy.runtime.counting.regions import in_any
+from ssd_deploy.runtime.counting.schema import ClassRecord, Object, Reason, Record, RegionRecord
+
+NEEDS_OBJECTS = "corrections need whole objects, which --raw and this model do not give."
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,13 @@ class Result:
     """`count`, `objects` and the rest cover all classes together; `classes` has each alone."""
 
     size: tuple[int, int]
+    model: str | None  # the SHA-256 of its file
     backend: str
     device: str
     precision: str
     kinds: dict[str, Kind]  # the classes in their order, and then `NOT` if there are boxes of what not to count
     candidates: Found  # before the region and the corrections
-    region: np.ndarray | None = None
+    outlines: Regions | None = None  # None: the whole photo
     notes: list[Reason] = field(default_factory=list)  # on the boxes and the scale
     corrections: tuple[tuple[Correction, int | None], ...] = ()  # each with the row of the candidate that it means
 
@@ -125,6 +128,50 @@ class Result:
             for name, number in self._numbers.items()
         }
 
+    @cached_property
+    def regions(self) -> dict[str, RegionRecord]:
+        """The named ones. An object in two of them counts in each, and once in `count`."""
+        parts = {name: self.within({name: some}) for name, some in (self.outlines or {}).items() if name != NAMELESS}
+        return {
+            name: {
+                "count": round(part.count, 3),
+                "range": part.range,
+                "classes": {kind: round(some.count, 3) for kind, some in part.classes.items()},
+            }
+            for name, part in parts.items()
+        }
+
+    def within(self, regions: Regions | None) -> "Result":
+        """Of a count that covered these regions."""
+        if regions is None:
+            return self
+        if self._sums_density:
+            densities = {name: _cut(kind.density, regions) for name, kind in self.kinds.items() if kind.density}
+            kinds = {name: replace(kind, density=densities[name]) for name, kind in self.kinds.items()}
+            peaks = [density.peaks() for density in densities.values()]
+            found = joined([replace(some, classes=some.classes + number) for number, some in enumerate(peaks)])
+            return replace(self, kinds=kinds, candidates=found, outlines=regions)
+        part = replace(self, outlines=regions)
+        vars(part)["_corrected"] = self._corrected  # it does not depend on the regions, and there may be hundreds
+        return part
+
+    def settled(self, objects: Sequence[Object]) -> "Result":
+        """With exactly these objects, which a person has approved."""
+        if self._sums_density:
+            raise InputError(NEEDS_OBJECTS)
+        sure = np.ones(len(objects))
+        found = Found(
+            boxes=np.array([_centred_box(entry) for entry in objects]).reshape(-1, 4),
+            classes=np.array([self._number_of(entry["class"]) for entry in objects], int),
+            chances=sure,
+            shares=sure,
+            counted=sure > 0,
+            left_out=sure < 0,
+            looks=np.zeros((len(objects), 0)),
+            unlikeness=1 - sure,
+        )
+        return replace(self, candidates=found, notes=[], corrections=())
+
     @property
     def is_named(self) -> bool:
         return list(self._numbers) != [UNNAMED]
@@ -136,16 +183,15 @@ class Result:
         classes, it maps their names to such points, and may also move a mark to another class.
         """
         if self._sums_density:
-            raise InputError("corrections need whole objects, which --raw and this model do not give.")
+            raise InputError(NEEDS_OBJECTS)
         if not isinstance(missed, Mapping):
             if len(missed) and len(self._numbers) > 1:
                 raise InputError(f"say which class each missed object has: {', '.join(self._numbers)}.")
             missed = {next(iter(self._numbers)): missed}
         new = [Correction(point, WRONG, (0, 0)) for point in self._parsed(wrong)]
         for name, points in missed.items():
-            if name not in self._numbers:
-                raise InputError(f"there is no class '{name}'. The classes are {', '.join(self._numbers)}.")
-            new += [Correction(p, self._numbers[name], tuple(self.kinds[name].sides)) for p in self._parsed(points)]
+            number = self._number_of(name)
+            new += [Correction(p, number, tuple(self.kinds[name].sides)) for p in self._parsed(points)]
         rows = meant_by(self._corrected, new, self._corrected.counted)
         return replace(self, corrections=(*self.corrections, *zip(new, rows, strict=True)))
 
@@ -170,10 +216,12 @@ class Result:
             "left_out": self.left_out,
             "width": self.size[0],
             "height": self.size[1],
+            "model": self.model,
             "backend": self.backend,
             "device": self.device,
             "precision": self.precision,
             "classes": classes,
+            "regions": self.regions,
         }
 
     def __repr__(self) -> str:
@@ -182,6 +230,11 @@ class Result:
     @property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.kinds) if name != NOT}
+
+    def _number_of(self, name: str) -> int:
+        if name not in self._numbers:
+            raise InputError(f"there is no class '{name}'. The classes are {', '.join(self._numbers)}.")
+        return self._numbers[name]
 
     @property
     def _sums_density(self) -> bool:
@@ -204,7 +257,9 @@ class Result:
     def _found(self) -> Found:
         found = self._corrected
         # A density was cut to the region already, and its peaks must stay as many as its sum.
-        return found if self._sums_density else found[contains(self.region, found.points)]
+        if self._sums_density or self.outlines is None:
+            return found
+        return found[in_any(polygons_of(self.outlines), found.points)]
 
     def _listed(self, found: Found) -> list[Object]:
         names = [name or "not" for name in self.kinds]
@@ -228,3 +283,17 @@ class Result:
         if not ((rows >= 0) & (rows <= self.size)).all():
             raise InputError("a correction lies outside the image, which is {}x{}.".format(*self.size))
         return [(x, y) for x, y in rows.tolist()]
+
+
+def _cut(density: Density, regions: Regions) -> Density:
+    cells = np.zeros_like(density.cells)
+    for polygon in polygons_of(regions):
+        np.maximum(cells, density.within(polygon).cells, out=cells)
+    return replace(density, cells=cells)
+
+
+def _centred_box(entry: Object) -> np.ndarray:
+    """A listed box is cut at the photo's edge, which moves its middle off the object's."""
+    centre = np.array([entry["x"], entry["y"]])
+    half = np.abs(np.reshape(entry["box"], (2, 2)) - centre).max(0)
+    return np.concatenate([centre - half, centre + half])

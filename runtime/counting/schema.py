@@ -22,8 +22,19 @@ class ClassRecord(TypedDict):
     scale: float
 
 
+class RegionRecord(TypedDict):
+    """`classes` has each class's own count."""
+
+    count: int | float
+    range: list[int] | None
+    classes: dict[str, int | float]
+
+
 class Record(TypedDict):
-    """Coordinates are pixels of the photo as a viewer shows it. `range` holds the true count nine times in ten."""
+    """Coordinates are pixels of the photo as a viewer shows it. `range` holds the true count nine times in ten.
+
+    `model` is the SHA-256 of the model's file. `regions` has the named ones.
+    """
 
     count: int | float
     range: list[int] | None
@@ -33,10 +44,12 @@ class Record(TypedDict):
     left_out: list[Object]
     width: int
     height: int
+    model: str | None
     backend: str
     device: str
     precision: str
     classes: dict[str, ClassRecord]
+    regions: dict[str, RegionRecord]
 
 
 def count_text(count: float, span: list[int] | None) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from ssd_deploy.limits import MAX_PASS_PIXELS, SIDE_MULTIPLE, TILE_SIDE
 
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom
+Span = tuple[int, int, int, int]  # along one axis: a window's start and stop, then its core's
 LEAST_OVERLAP = 64  # context on each side of a tile's core
 USUAL_MAPS = 4  # memory grows with pixels times exemplars, so a pass with more of them gets fewer pixels
 
@@ -37,12 +38,25 @@ def plan_tiles(
         return [Tile((0, 0, width, height), (0, 0, width, height))]
     side = _floor(min(TILE_SIDE, math.sqrt(budget)))
     most_high, most_wide = max(max_sizes, key=min)
-    columns, rows = _spans(width, min(side, most_wide), longest_box), _spans(height, min(side, most_high), longest_box)
+    return _grid(_spans(width, min(side, most_wide), longest_box), _spans(height, min(side, most_high), longest_box))
+
+
+def overlapping_tiles(size: tuple[int, int], side: int, longest_box: float) -> list[Tile]:
+    """For a width and a height of any length."""
+
+    def spans(length: int) -> list[Span]:
+        padded = _spans(_ceil(length), _floor(side), longest_box)
+        return [(start, min(stop, length), first, min(last, length)) for start, stop, first, last in padded]
+
+    return _grid(spans(size[0]), spans(size[1]))
+
+
+def _grid(columns: Sequence[Span], rows: Sequence[Span]) -> list[Tile]:
     return [Tile((x[0], y[0], x[1], y[1]), (x[2], y[2], x[3], y[3])) for y, x in product(rows, columns)]
 
 
-def _spans(length: int, side: int, longest_box: float) -> list[tuple[int, int, int, int]]:
-    """Along one axis: each window's start and stop, then its core's. All windows have one length."""
+def _spans(length: int, side: int, longest_box: float) -> list[Span]:
+    """All windows have one length."""
     if length <= side:
         return [(0, length, 0, length)]
     # Two overlaps make whole multiples of 32, so that windows start on the grid of the coarsest features.

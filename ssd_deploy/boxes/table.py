@@ -37,10 +37,10 @@ def parse_table(text: str, name: str) -> Classes:
     """Each line is a header, a row under that header, bare numbers, or a title above all of these."""
     parts: list[Classes] = []
     header = None
-    for number, line in _filled_lines(text):
+    for number, line in filled_lines(text):
         try:
-            delimiter = header.delimiter if header else _delimiter_of(line)
-            cells = _cells(line, delimiter)
+            delimiter = header.delimiter if header else delimiter_of(line)
+            cells = cells_of(line, delimiter)
             titles, words = [plain_title(cell) for cell in cells], words_in(" ".join(cells))
             if columns := box_columns(titles):
                 header = Header(titles, columns, delimiter)
@@ -56,17 +56,17 @@ def parse_table(text: str, name: str) -> Classes:
     return merged(parts)
 
 
-def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+def filled_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.splitlines(), 1):
         if words_in(line) and not line.lstrip().startswith("#"):
             yield number, line
 
 
-def _delimiter_of(line: str) -> str:
+def delimiter_of(line: str) -> str:
     return next((mark for mark in DELIMITERS if mark in line.strip()), " ")
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells_of(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         line = " ".join(line.split())
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]

@@ -36,7 +36,7 @@ def _looks_like_boxes(word: str) -> bool:
     if word.lower().endswith((".txt", ".csv", ".tsv", ".json")):
         return True
     numbers = re.fullmatch(
-        r"([^=]+=)?[-+\d\s.,;|()\[\]]*|\s*[\[{].*[\]}]\s*|[-+\d][\w.]*(,[-+\w.]*){3}", word, re.DOTALL
+        r"([^=]+=)?(circle:)?[-+\d\s.,;|()\[\]]*|\s*[\[{].*[\]}]\s*|[-+\d][\w.]*(,[-+\w.]*){3}", word, re.DOTALL
     )
     return bool(numbers) and not os.path.exists(word)  # noqa: PTH110 (Path.exists raises on long text)
 
@@ -62,7 +62,17 @@ def count(
         float | None,
         Option(min=0.01, max=100, help="The objects' size over their size in the exemplars' photo. Default: search."),
     ] = None,
-    region: Annotated[list[str] | None, Option(metavar="X,Y ...", help="Count only in this box or polygon.")] = None,
+    region: Annotated[
+        list[str] | None,
+        Option(
+            metavar="X,Y ...",
+            help="Count only in this box, polygon or circle:X,Y,RADIUS. NAME= starts a region with its own count.",
+        ),
+    ] = None,
+    regions: Annotated[
+        Path | None, Option(help="A file that gives each image its regions: CSV, JSON or GeoJSON.")
+    ] = None,
+    corrections: Annotated[Path | None, Option(help="A file of corrections, from the page.")] = None,
     min_score: Annotated[
         float | None,
         Option(min=0, max=1, help="Count the objects that score this much. Default: as many as are likely to be real."),
@@ -75,6 +85,9 @@ def count(
     csv: Annotated[Path | None, Option(help="Write the counts to this CSV file.")] = None,
     jsonl: Annotated[Path | None, Option(help="Write counts and objects to this file of JSON lines.")] = None,
     coco: Annotated[Path | None, Option(help="Write the objects to this COCO JSON file.")] = None,
+    geojson: Annotated[
+        Path | None, Option(help="Write the objects of GeoTIFFs to this file, as points on the map.")
+    ] = None,
     overlay: Annotated[
         Path | None, Option(help="Draw the result: a picture for one image, a folder for several.")
     ] = None,
@@ -106,11 +119,13 @@ def count(
         exemplars=exemplars,
         save_exemplars=save_exemplars,
         scale=scale,
-        region=" ".join(region) if region else None,
+        region=region or [],
+        regions=regions,
+        corrections=corrections,
         every=every,
         channel=channel,
         as_json=as_json,
-        tables={"csv": csv, "jsonl": jsonl, "coco": coco},
+        tables={"csv": csv, "jsonl": jsonl, "coco": coco, "geojson": geojson},
         overlay=overlay,
         overwrite=not resume,
         ray_workers=ray,

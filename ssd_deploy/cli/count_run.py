@@ -11,19 +11,21 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ssd_deploy.boxes import ORDER, fit_boxes, parse_boxes, parse_region
+from ssd_deploy.boxes import ORDER, Classes, Regions, fit_boxes, parse_boxes, parse_regions
 from ssd_deploy.checkpoint import model_path
 from ssd_deploy.cli.count_text import Worries, count_line
-from ssd_deploy.errors import InputError
+from ssd_deploy.errors import InputError, require
 from ssd_deploy.exemplars import NOT, Exemplars, with_not_boxes
 from ssd_deploy.files import log, sha256, short_hash
 from ssd_deploy.images import image_size
 from ssd_deploy.outputs import is_exemplar_file, is_our_picture, refuse_foreign, refuse_overwriting
 from ssd_deploy.runtime.batch.job import Job, Key, Overlays, Row
 from ssd_deploy.runtime.batch.on_ray import ray_rows
+from ssd_deploy.runtime.batch.per_photo import RegionFile, read_corrections, read_regions, region_names
 from ssd_deploy.runtime.batch.result_files import ResultFiles, open_result_files
 from ssd_deploy.runtime.batch.sources import expand, first_image, is_single_image, is_video, location
 from ssd_deploy.runtime.counting.counter import Counter
+from ssd_deploy.runtime.maps.mosaic import is_mosaic, open_mosaic
 
 
 @dataclass
@@ -36,11 +38,13 @@ class CountRun:
     exemplars: Path | None
     save_exemplars: Path | None
     scale: float | None
-    region: str | None
+    region: list[str]
+    regions: Path | None
+    corrections: Path | None
     every: int
     channel: int | None
     as_json: bool
-    tables: dict[str, Path | None]  # csv, jsonl and coco
+    tables: dict[str, Path | None]  # csv, jsonl, coco and geojson
     overlay: Path | None
     overwrite: bool
     ray_workers: int | None
@@ -57,7 +61,10 @@ class CountRun:
             results, done = None, set[Key]()
             if job.exemplars and any(self.tables.values()):
                 identity, classes = self._identity(job.exemplars), list(job.exemplars.patches)
-                results = stack.enter_context(open_result_files(identity, classes, self.overwrite, **self.tables))
+                files = open_result_files(
+                    identity, classes, self.overwrite, **self.tables, regions=region_names(job.regions)
+                )
+                results = stack.enter_context(files)
                 done = self._resume(results, job, paths)
             if self.save_exemplars and job.exemplars:
                 job.exemplars.save(self.save_exemplars)
@@ -88,26 +95,41 @@ class CountRun:
             alone = drawn_on and is_single_image(paths)
             if alone and self.scale:
                 raise InputError("--scale applies to photos other than the one that the boxes are on.")
-            if alone and not self.save_exemplars and not any(self.tables.values()):
-                fit_boxes(
-                    with_not_boxes(classes, not_boxes), *image_size(reference)
-                )  # a bad box is refused before the model loads
+            if alone and not self.save_exemplars and not any(self.tables.values()) and not is_mosaic(reference):
+                # A bad box is refused before the model loads.
+                fit_boxes(with_not_boxes(classes, not_boxes), *image_size(reference))
             else:
-                exemplars = Exemplars.from_image(first_image(reference, self.channel), classes, not_boxes=not_boxes)
-        region = None if self.region is None else parse_region(self.region)
+                exemplars = self._cut_exemplars(reference, with_not_boxes(classes, not_boxes))
+        if on_a_map := bool(self.tables["geojson"]):
+            require("rasterio", "maps")
         overlays = Overlays.plan(self.overlay, paths, self.overwrite) if self.overlay else None
         return Job(
             exemplars,
             drawn_on,
             classes,
             self.scale,
-            region,
+            self._regions(paths),
             self.every,
             self.channel,
             overlays,
             not_boxes,
             self.min_score,
+            read_corrections(self.corrections, paths) if self.corrections else None,
+            on_a_map,
         )
+
+    def _cut_exemplars(self, reference: Path, classes: Classes) -> Exemplars:
+        if not is_mosaic(reference):
+            return Exemplars.cut_from(first_image(reference, self.channel), classes)
+        with open_mosaic(reference, self.channel) as mosaic:
+            return Exemplars.cut_from(mosaic, classes)
+
+    def _regions(self, paths: list[Path]) -> Regions | RegionFile | None:
+        if self.region and self.regions:
+            raise InputError("give either --region or a file of --regions.")
+        if self.regions:
+            return read_regions(self.regions, paths)
+        return parse_regions(self.region) if self.region else None
 
     def _check_outputs(self, job: Job, paths: list[Path]) -> None:
         named = [path for path in (*self.tables.values(), self.save_exemplars) if path]
@@ -119,7 +141,7 @@ class CountRun:
         box_files = [
             Path(part) for word in (*self.boxes, *self.not_boxes) for part in (word, word.partition("=")[2]) if part
         ]
-        others = self.exemplar_image, self.exemplars, model_path(self.counter["model"])
+        others = self.exemplar_image, self.exemplars, self.regions, self.corrections, model_path(self.counter["model"])
         refuse_overwriting(outputs, [path for path in (*paths, *box_files, *others) if path])
         if self.save_exemplars:
             refuse_foreign(self.save_exemplars, is_exemplar_file, self.overwrite)
@@ -128,9 +150,10 @@ class CountRun:
 
     def _identity(self, exemplars: Exemplars) -> str:
         """Of all that decides a row."""
-        settings = self.scale, self.region, self.every, self.channel, self.min_score
+        settings = self.scale, self.region, self.every, self.channel, self.min_score, bool(self.tables["geojson"])
+        files = [path and sha256(path) for path in (self.regions, self.corrections)]
         model = sha256(model_path(self.counter["model"])), self.counter["raw"], self.counter["precision"]
-        return short_hash(exemplars.fingerprint, *model, *settings)
+        return short_hash(exemplars.fingerprint, *model, *settings, files)
 
     def _resume(self, results: ResultFiles, job: Job, paths: list[Path]) -> set[Key]:
         done = set[Key]()

@@ -1,6 +1,7 @@
 """Counts as the terminal shows them."""
 
 import heapq
+from collections.abc import Mapping
 
 from ssd_deploy.boxes import UNNAMED
 from ssd_deploy.runtime.batch.job import Row
@@ -10,11 +11,17 @@ MOST_NAMED = 5
 
 
 def count_line(row: Row) -> str:
-    line = f"{_name(row)}: {count_text(row['count'], row['range'])}"
-    if list(row["classes"]) == [UNNAMED]:
-        return line
-    classes = (f"{name} {count_text(part['count'], part['range'])}" for name, part in row["classes"].items())
-    return f"{line} ({', '.join(classes)})"
+    """Each named region has a line of its own below."""
+    is_named = list(row["classes"]) != [UNNAMED]
+    classes = {name: count_text(part["count"], part["range"]) for name, part in row["classes"].items()}
+    lines = [_line(_name(row), row, classes if is_named else {})]
+    lines += [_line(f"  {name}", part, part["classes"] if is_named else {}) for name, part in row["regions"].items()]
+    return "\n".join(lines)
+
+
+def _line(title: str, part: Row, classes: Mapping[str, object]) -> str:
+    line = f"{title}: {count_text(part['count'], part['range'])}"
+    return f"{line} ({', '.join(f'{name} {count}' for name, count in classes.items())})" if classes else line
 
 
 class Worries:

@@ -13,6 +13,10 @@ PIXEL_LIMIT = f"the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
+class TooLarge(InputError):
+    """An image is past the limit on pixels."""
+
+
 @dataclass
 class Raster:
     values: np.ndarray  # [H, W, channels], upright, of any numeric type
@@ -54,7 +58,7 @@ class Reader(Protocol):
 
 def check_size(width: int, height: int, name: str) -> None:
     if width * height > MAX_IMAGE_PIXELS:
-        raise InputError(f"{name} is {width}x{height}, past {PIXEL_LIMIT}.")
+        raise TooLarge(f"{name} is {width}x{height}, past {PIXEL_LIMIT}.")
 
 
 def upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
