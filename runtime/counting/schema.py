@@ -52,6 +52,12 @@ class Record(TypedDict):
     regions: dict[str, RegionRecord]
 
 
+def worry(span: list[int] | None, check: list[Reason]) -> float:
+    """What counts are sorted by for checking. A wider range and more reasons both raise it."""
+    low, high = span or (0, 0)
+    return (high - low) / max(high, 1) + len({reason["code"] for reason in check})
+
+
 def count_text(count: float, span: list[int] | None) -> str:
     """As people read it: "24", "24 (22 to 25)", or "24.7" for the sum of a density."""
     if span is None:

@@ -20,7 +20,7 @@ from ssd_deploy.runtime.counting.tiling import Tile, overlapping_tiles
 from ssd_deploy.runtime.maps.mosaic import Mosaic
 
 WINDOW_SIDE = 4096  # both as it is read and as the network sees it
-SCALE_PROBES = 6  # windows in which the scale is searched for
+SCALE_PROBES = 3  # windows that hold the objects, in each of which the scale is searched for
 
 
 @dataclass

@@ -65,16 +65,19 @@ class Guard:
 
     def _bounded(self, receive: Receive) -> Receive:
         """A chunked upload states no length."""
-        loop, received = asyncio.get_running_loop(), 0
+        loop, received, is_whole = asyncio.get_running_loop(), 0, False
         deadline = loop.time() + UPLOAD_SECONDS
 
         async def bounded() -> Message:
-            nonlocal received
+            nonlocal received, is_whole
+            if is_whole:  # all that can still come is word that the client has left
+                return await receive()
             try:
                 message = await asyncio.wait_for(receive(), max(0.01, deadline - loop.time()))
             except asyncio.TimeoutError:
                 raise HTTPException(408, f"the upload took more than {UPLOAD_SECONDS} seconds.") from None
             received += len(message.get("body", b""))
+            is_whole = not message.get("more_body")
             if received > self.max_bytes:
                 raise HTTPException(413, self.too_large)
             return message

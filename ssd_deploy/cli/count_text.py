@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ssd_deploy.boxes import UNNAMED
 from ssd_deploy.runtime.batch.job import Row
-from ssd_deploy.runtime.counting.schema import count_text
+from ssd_deploy.runtime.counting.schema import count_text, worry
 
 MOST_NAMED = 5
 
@@ -34,12 +34,9 @@ class Worries:
         self.rows += 1
         if row["check"]:
             self.flagged += 1
-            low, high = row["range"] or (0, 0)
             codes = sorted({reason["code"] for reason in row["check"]})
-            # A wider range and more reasons both make a worse row.
-            worry = (high - low) / max(high, 1) + len(codes)
             line = f"  {_name(row)}: {count_text(row['count'], row['range'])}, {', '.join(codes)}"
-            self._worst = heapq.nlargest(MOST_NAMED, [*self._worst, (worry, line)])
+            self._worst = heapq.nlargest(MOST_NAMED, [*self._worst, (worry(row["range"], row["check"]), line)])
 
     def summary(self) -> str:
         title = f"{self.flagged} of {self.rows} counts deserve a look. Start with:"

@@ -99,21 +99,31 @@ def serve(
     allow_host: Annotated[list[str] | None, Option(help="A host name by which clients reach the server.")] = None,
     max_upload: Annotated[int, Option(min=1, metavar="MB", help="The largest request.")] = 100,
     queue: Annotated[int, Option(min=1, help="Requests held at a time; others are told that the server is busy.")] = 16,
+    log_requests: Annotated[bool, Option("--access-log/--no-access-log", help="Print a line for each request.")] = True,
     model: Model = None,
     backend: BackendName = "auto",
     device: Device = "auto",
     precision: Precision = "auto",
     raw: Raw = False,
 ) -> None:
-    """Run the page for drawing boxes, and the HTTP API."""
+    """Run the page for counting and checking photos, and the HTTP API."""
     import socket
 
     uvicorn = require("uvicorn", "serve")
     require("fastapi", "serve")
+    require("prometheus_client", "serve")
     from ssd_deploy.runtime.counting.counter import Counter
     from ssd_deploy.runtime.server.app import create_app
+    from ssd_deploy.runtime.server.watch import access_log
 
-    options = {"--model": model, "--backend": backend, "--device": device, "--precision": precision}
+    access_log.disabled = not log_requests
+    # The page's command runs in another folder.
+    options = {
+        "--model": model and (model.absolute() if model.exists() else model),
+        "--backend": backend,
+        "--device": device,
+        "--precision": precision,
+    }
     words = [str(word) for flag, value in options.items() if value not in (None, "auto") for word in (flag, value)]
     counter = Counter(model, backend, device, precision, raw=raw)
     app = create_app(counter, [host, *(allow_host or [])], max_upload << 20, queue, words + ["--raw"] * raw)

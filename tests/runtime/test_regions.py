@@ -85,7 +85,8 @@ def test_tables_and_json_give_each_photo_its_regions():
     expected = {PHOTOS[0]: {"well": well}, PHOTOS[1]: {"": rest}, PHOTOS[2]: {"well": well}}
     for text in (
         'image,name,shape\na.png,well,"circle:5,6,2.5"\nday 2/b.png,well,circle:5 6 2.5\n*,,0 0 9 9\n',
-        "\ufeffPlates\r\n\r\nFile;Name;X;Y;Radius;x1;y1;x2;y2\r\na;well;5;6;2,5\r\nday 2\\b.png;well;5;6;2,5\r\n*;;;;;0;0;9;9",
+        "\ufeffPlates\r\n\r\nFile;Name;X;Y;Radius;x1;y1;x2;y2\r\n"
+        "a;well;5;6;2,5\r\nday 2\\b.png;well;5;6;2,5\r\n*;;;;;0;0;9;9",
         json.dumps({"images": {"a.png": "well=circle:5,6,2.5", "day 2/b": {"well": well}, "*": [0, 0, 9, 9]}}),
     ):
         assert regions_in(text) == expected

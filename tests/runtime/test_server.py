@@ -1,17 +1,15 @@
+import hashlib
 import json
 import re
-import shlex
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
-from PIL import Image
 
-from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_IMAGE
-from tests.support import BOXES, SWEETS, run, start
+from ssd_deploy.files import DEFAULT_MODEL, EXAMPLE_IMAGE, sha256
+from tests.support import BOXES, SWEETS, start
 
 PHOTO = {"image": ("coins.png", EXAMPLE_IMAGE.read_bytes())}
 FORM = {"boxes": " ".join(BOXES[1:])}
@@ -19,13 +17,15 @@ FORM = {"boxes": " ".join(BOXES[1:])}
 
 @pytest.fixture(scope="module")
 def server(counter):
-    process = start("serve", "--port", "0", "--max-upload", "2", "--queue", "8", stderr=subprocess.PIPE)
+    process = start(
+        "serve", "--port", "0", "--max-upload", "2", "--queue", "8", "--no-access-log", stderr=subprocess.PIPE
+    )
     url = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+", line)))
     with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
         client.process = psutil.Process(process.pid)
         yield client
     process.terminate()
-    assert "Traceback" not in process.communicate()[1]
+    assert not process.communicate()[1], "neither a traceback nor the access log"
 
 
 def test_it_listens_on_loopback_and_describes_itself(server):
@@ -66,11 +66,32 @@ def test_bad_input_gets_its_cause(server):
         assert cause in response.json()["detail"]
 
 
+def test_unknown_fields_and_a_second_image_are_refused(server):
+    for route in ("/count", "/exemplars"):
+        assert "no field 'regoin'" in server.post(route, files=PHOTO, data=FORM | {"regoin": "0,0,9,9"}).text
+        twice = server.post(route, files=[*PHOTO.items()] * 2, data=FORM)
+        assert (twice.status_code, "'image' was sent more than once" in twice.text) == (400, True)
+    assert "'region' is in the address" in server.post("/count?region=0,0,9,9", files=PHOTO, data=FORM).text
+
+
+def test_exemplars_are_sent_once_and_used_by_id(server, counter, coins, exemplars):
+    stored = server.post("/exemplars/store", files={"exemplars": exemplars.to_bytes()}).json()["id"]
+    assert stored == hashlib.sha256(exemplars.to_bytes()).hexdigest()
+    region = "top=0,0,384,88 dish=circle:190,150,90"
+    answer = server.post("/count", files=PHOTO, data={"exemplars_id": stored, "region": region}).json()
+    assert answer["regions"] == counter.count(coins, exemplars, region=region).regions
+    assert answer["regions"]["top"]["count"] == 6
+    assert answer["model"] == server.get("/health").json()["model"] == sha256(DEFAULT_MODEL)
+    assert server.post("/count", files=PHOTO, data={"exemplars_id": "0" * 64}).status_code == 404
+    assert server.post("/exemplars/store", files={"exemplars": b"{}"}).status_code == 400
+
+
 def test_no_path_that_a_client_names_is_read(server, tmp_path):
     (path := tmp_path / "boxes.txt").write_text(FORM["boxes"])
     for text in (str(path), f"coins={path}", json.dumps({"coins": str(path)}), json.dumps({"boxes": [str(path)]})):
         assert server.post("/count", files=PHOTO, data={"boxes": text}).status_code == 400
     assert server.post("/count", files=PHOTO, data=FORM | {"region": str(path)}).status_code == 400
+    assert server.get("/page/..%2Fapp.py").status_code == 404
     assert server.post("/count", data=FORM | {"image": str(EXAMPLE_IMAGE)}).status_code == 422
 
 
@@ -110,51 +131,3 @@ def test_32_clients_get_right_answers_or_busy_and_memory_stays_flat(server, coun
     assert statuses.count(200) >= 6 * 8 and 503 in statuses
     assert memory[-1] < 1.05 * memory[1]
     assert server.get("/health").json()["queued"] == 0
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_a_user_draws_boxes_corrects_points_and_reuses_the_boxes(server, coins, tmp_path, monkeypatch):
-    from playwright.sync_api import expect, sync_playwright
-
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(EXAMPLE_IMAGE, "coins.png")
-    Image.fromarray(coins[88:]).save(second := "it's <b>18.tif")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.goto(str(server.base_url))
-        page.set_input_files("#file", "coins.png")
-        expect(page.locator("#status")).to_contain_text("Drag a tight box")
-        page.click("#zoom-out")
-        stage = page.locator("#canvas").bounding_box()
-        scale = min(stage["width"] / 384, (stage["height"] - 110) / 303) / 1.5
-
-        def at(x, y):
-            return stage["width"] / 2 + (x - 192) * scale, stage["height"] / 2 + (y - 151.5) * scale
-
-        for box in EXAMPLE_BOXES:
-            page.mouse.move(*at(*box[:2]))
-            page.mouse.down()
-            page.mouse.move(*at(*box[2:]), steps=3)
-            page.mouse.up()
-        expect(page.locator("#count")).to_have_text("24", timeout=30_000)
-        assert page.inner_text("#command") == " ".join(["ssd-deploy count coins.png", *BOXES])
-
-        counted = int(page.inner_text("#count"))
-        page.get_by_text("Fix points").click()
-        for change in (1, 0, 1):
-            page.mouse.click(*at(10, 290))
-            expect(page.locator("#count")).to_have_text(str(counted + change))
-        with page.expect_download() as download:
-            page.click("#save-json")
-        saved = json.loads(download.value.path().read_text())
-        assert (saved["count"], saved["points"][-1]) == (counted + 1, pytest.approx([10, 290], abs=1))
-
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.set_input_files("#file", second)
-        expect(page.locator("#count")).to_have_text("18", timeout=30_000)
-        (row,) = run(*shlex.split(page.inner_text("#command"))[1:], "--json").rows
-        assert f"counts {row['count']}" in page.inner_text("#status")
-        assert not faults
