@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
 
 from ssd_deploy.boxes import Regions, parse_regions, tidy_name
+from ssd_deploy.boxes.forms import without_repeats
 from ssd_deploy.boxes.region_table import EVERY_PHOTO, parse_region_table
 from ssd_deploy.boxes.rows import finite_array
 from ssd_deploy.errors import InputError
@@ -59,7 +60,7 @@ def read_regions(path: Path, inputs: Sequence[Path]) -> RegionFile:
         named: Mapping[str, Regions | None]
         if not text.lstrip().startswith(("{", "[")):
             named = parse_region_table(text)
-        elif "type" in (document := json.loads(text)):
+        elif "type" in (document := json.loads(text, object_pairs_hook=without_repeats)):
             return Areas.from_geojson(document)
         else:
             named = {name: None if some is None else parse_regions(some) for name, some in _images(document).items()}
@@ -77,7 +78,9 @@ def read_corrections(path: Path, inputs: Sequence[Path]) -> PerPhoto[Review]:
     """As the page writes them. A photo that the file does not name has none."""
     text = _text(path)
     with _explained(path, "corrections"):
-        named = {name: _review(entry) for name, entry in _images(json.loads(text)).items()}
+        named = {
+            name: _review(entry) for name, entry in _images(json.loads(text, object_pairs_hook=without_repeats)).items()
+        }
     return PerPhoto.matched(path, {EVERY_PHOTO: Review(), **named}, inputs)
 
 

@@ -96,7 +96,7 @@ def open_result_files(
     chosen: list[tuple[Path | None, Form | None]] = [
         (csv, Csv(classes, regions)),
         (jsonl, JsonLines()),
-        (coco, coco and Coco(classes, coco.parent)),
+        (coco, Coco(classes, coco.parent) if coco else None),
         (geojson, GeoJson()),
     ]
     forms: Forms = {path: form for path, form in chosen if path and form}

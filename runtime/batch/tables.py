@@ -125,7 +125,7 @@ class GeoJson:
 
 def _features(row: Row, crs: str) -> Iterator[dict[str, Any]]:
     points = np.reshape([(entry["x"], entry["y"]) for entry in row["objects"]], (-1, 2))
-    source = {key: row[key] for key in ("image", "frame") if key in row}
+    source: Row = {key: row[key] for key in ("image", "frame") if key in row}
     for entry, place in zip(row["objects"], Georeference(**row["map"]).to_map(points, crs).tolist(), strict=True):
         properties = {
             "class": entry["class"],

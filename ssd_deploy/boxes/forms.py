@@ -170,17 +170,17 @@ def _refuse_odd_groups(text: str) -> None:
 
 def _parse_json(text: str, name: str) -> Classes:
     try:
-        return _parse(json.loads(text, object_pairs_hook=_without_repeats), name)
+        return _parse(json.loads(text, object_pairs_hook=without_repeats), name)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"the boxes are not valid JSON ({error}).") from error
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON itself would keep only the last."""
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise InputError(f"'{key}' is given twice. Put all of its boxes in one list.")
+            raise InputError(f"'{key}' is given twice. Put all that belongs to it in one list.")
         mapping[key] = value
     return mapping
 

@@ -1,6 +1,7 @@
 """A table with one region on a line, as typed by hand or saved by a spreadsheet."""
 
 import csv
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ EVERY_PHOTO = "*"
 IMAGE_TITLES = ("image", "photo", "file", "filename", "path")
 NAME_TITLES = ("name", "region", "label")
 CIRCLE_TITLES = ("x", "y", "radius")
+THOUSANDS_POINT = re.compile(r"(?:^|;)[\s\"]*([1-9]\d?\.\d{3})(?:,\d+)?[\s\"]*(?:;|$)")  # where semicolons separate
 HEADER = "image, name, and either shape, or x1,y1,x2,y2, or x,y,radius"
 
 
@@ -28,6 +30,8 @@ def parse_region_table(text: str) -> dict[str, Regions]:
             cells = cells_of(line, delimiter or delimiter_of(line))
             if _has_shapes(plain := [plain_title(cell) for cell in cells]):
                 titles, delimiter = _checked(plain, cells), delimiter or delimiter_of(line)
+            elif delimiter == ";" and (unclear := THOUSANDS_POINT.search(line)):
+                raise InputError(f"the point in {unclear[1]} may mark thousands or decimals. Write it without one.")
             elif titles:
                 photo, name, polygon = _row(titles, cells)
                 shapes[photo].append((name, polygon))
@@ -71,8 +75,10 @@ def _polygon(record: Mapping[str, Any]) -> np.ndarray:
     if "shape" in record:
         return parse_region(record["shape"])
     if set(CIRCLE_TITLES) <= set(record):
+        if strange := [title for title in CIRCLE_TITLES if not is_number(record[title])]:
+            raise InputError(f"its {strange[0]} is '{record[strange[0]][:40]}', which is not a plain number.")
         return circle([record[title] for title in CIRCLE_TITLES])
     if columns := box_columns(record):
         (box,) = from_record(record, columns, "").values()
         return parse_region(box)
-    raise InputError("it has no whole shape.")
+    raise InputError("a cell of its shape is empty or missing.")

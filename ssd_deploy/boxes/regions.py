@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ssd_deploy.boxes.forms import without_repeats
 from ssd_deploy.boxes.rows import ORDER, finite_array, is_number, tidy_name, words_in
 from ssd_deploy.errors import InputError
 from ssd_deploy.limits import MAX_REGION_CORNERS, MAX_REGIONS
@@ -88,7 +89,7 @@ def _shapes(value: Any) -> Sequence[Any]:
 
 
 def _is_whole_shape(value: Any) -> bool:
-    return isinstance(value, str) or finite_array(value).size > 2
+    return not is_number(value) if isinstance(value, str) else finite_array(value).size > 2
 
 
 def _by_name(words: Iterable[str]) -> dict[str, list[str]]:
@@ -107,6 +108,6 @@ def _by_name(words: Iterable[str]) -> dict[str, list[str]]:
 
 def _from_json(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"the regions are not valid JSON ({error}).") from error

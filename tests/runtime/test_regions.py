@@ -87,7 +87,7 @@ def test_tables_and_json_give_each_photo_its_regions():
         'image,name,shape\na.png,well,"circle:5,6,2.5"\nday 2/b.png,well,circle:5 6 2.5\n*,,0 0 9 9\n',
         "\ufeffPlates\r\n\r\nFile;Name;X;Y;Radius;x1;y1;x2;y2\r\n"
         "a;well;5;6;2,5\r\nday 2\\b.png;well;5;6;2,5\r\n*;;;;;0;0;9;9",
-        json.dumps({"images": {"a.png": "well=circle:5,6,2.5", "day 2/b": {"well": well}, "*": [0, 0, 9, 9]}}),
+        json.dumps({"images": {"a.png": "well=circle:5,6,2.5", "day 2/b": {"well": well}, "*": ["0", "0", "9", "9"]}}),
     ):
         assert regions_in(text) == expected
 
@@ -99,6 +99,9 @@ def test_tables_and_json_give_each_photo_its_regions():
         ("image,shape\na.png,0,0,9,9", "line 2 .* quotes"),
         ("image,shape\n,0 0 9 9", "names no image"),
         ("plate,name,shape\na.png,x,0 0 9 9", "'plate' is unknown"),
+        ("x;y;radius\n1.268;40;9,5", "thousands"),
+        ("x,y,radius\n12,n/a,9", "its y is 'n/a'"),
+        ('{"images": {"a": "0 0 9 9", "a": "0 0 5 5"}}', "twice"),
         ("a.png,0,0,9,9", "needs a header"),
         ('{"a.png": [0, 0, 9, 9]}', "'images' is missing"),
         ('{"format": 2, "images": {}}', "Upgrade"),
