@@ -24,7 +24,7 @@ class Reviews:
     def decided(self, key: str, decisions: Sequence[Decision]) -> Result:
         """Goes on from the longest start of these decisions that it has seen, which is mostly all but the last."""
         result, done = self.counts.get(key), 0
-        for length in range(len(decisions), 0, -1):
+        for length in range(len(decisions), max(0, len(decisions) - MOST_STEPS), -1):
             if earlier := self.steps.find((key, *decisions[:length])):
                 result, done = earlier, length
                 break

@@ -116,7 +116,7 @@ def serve(
     from ssd_deploy.runtime.server.app import create_app
     from ssd_deploy.runtime.server.watch import access_log
 
-    access_log.disabled = not log_requests
+    access_log.setLevel("INFO" if log_requests else "WARNING")
     # The page's command runs in another folder.
     options = {
         "--model": model and (model.absolute() if model.exists() else model),
