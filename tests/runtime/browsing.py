@@ -110,6 +110,12 @@ class User:
         self.page.evaluate("new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)))")
         return np.asarray(Image.open(io.BytesIO(self.page.locator("#canvas").screenshot())).convert("RGB"))
 
+    def around(self, place, reach=24):
+        """The canvas within `reach` screen pixels."""
+        box = self.page.locator("#canvas").bounding_box()
+        x, y = np.rint(self.on_screen(place) - (box["x"], box["y"])).astype(int)
+        return self.canvas()[y - reach : y + reach, x - reach : x + reach]
+
     def downloads(self, button):
         with self.page.expect_download() as download:
             self.page.click(button)

@@ -10,13 +10,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from ssd_deploy import Exemplars
+from ssd_deploy import Counter, Exemplars
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.datasets import read_dataset
 from tests.runtime.browsing import DESKTOP, PHONE, PLACES, User, read_table, write_tray
 from tests.runtime.serving import Served, eventually
 from tests.support import run
 
+CLASS_COLOUR = np.array([0, 200, 255])  # the first class's
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 
 
@@ -93,7 +94,7 @@ def test_from_a_folder_to_a_table_a_command_and_a_fine_tuned_model(user, monkeyp
     assert len(objects) == 1 + 22 and '"\'-red"' in objects[1]
     assert len(json.loads(user.downloads("#save-result").read_text())["classes"]["-red"]["points"]) == 5
     marked = np.asarray(Image.open(user.downloads("#save-picture")))
-    assert np.abs(marked[round(156 * 1000 / 256), round(218 * 1000 / 256)] - np.array([0, 200, 255])).max() < 70
+    assert np.abs(marked[round(156 * 1000 / 256), round(218 * 1000 / 256)] - CLASS_COLOUR).max() < 70
 
     user.unpacks("#save-labels", "labels")
     labelled = {sample.name: len(sample.points) for sample in read_dataset("labels").samples}
@@ -148,22 +149,21 @@ def test_examples_add_up_and_everything_can_be_undone(user):
     user.sees_count(5)
 
 
-def test_the_example_lends_nothing_to_a_dropped_photo_and_its_command_runs(user, monkeypatch):
+def test_the_example_lends_nothing_to_a_dropped_folder_and_its_command_runs(user, monkeypatch):
     user.page.click("#sample")
     user.sees_count(24)
     user.page.click("#terminal summary")
     user.poses("example")
     user.unpacks("#save-job", "job")
     command = shlex.split(user.page.inner_text("#command"))
-    user.page.evaluate(
-        """(bytes) => {
-            const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([new Uint8Array(bytes)], "own.png"));
-            document.dispatchEvent(Object.assign(new Event("drop"), {dataTransfer}));
-        }""",
-        list(Path(write_tray("own.png", 6)).read_bytes()),
+    folder = Path(write_tray("dropped/own.png", 6)).parent.absolute()
+    dragged, mouse = (
+        {"items": [], "files": [str(folder)], "dragOperationsMask": 1},
+        user.page.context.new_cdp_session(user.page),
     )
-    user.sees("#photo-name", "own.png")
+    for kind in ("dragEnter", "dragOver", "drop"):
+        mouse.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 300, "data": dragged})
+    user.sees("#photo-name", "dropped/own.png")
     user.sees("#status", "Drag a box")
     assert (user.examples.count(), user.page.inner_text("#count").isdigit()) == (0, False)
     monkeypatch.chdir("job")
@@ -255,6 +255,33 @@ def test_input_while_a_photo_loads_is_refused_aloud_and_a_bad_file_says_why(user
     user.sees("#loading", "not an image")
     user.sees("#photos li:first-child", "not an image")
     assert [row["corrections"] for row in user.table().values()] == ["0"] * 3
+    page.click("#remove-photo")
+    user.sees("#tally", "1 of 2")
+
+
+def test_sure_doubtful_and_left_out_look_different_and_a_region_spares_checked_photos(user):
+    def with_doubts(route):
+        answer = route.fetch().json()
+        sure, doubtful, *others = sorted(answer["record"]["objects"], key=lambda entry: entry["x"])
+        objects = [sure | {"score": 1}, doubtful | {"score": 0.6}]
+        route.fulfill(json=answer | {"record": answer["record"] | {"objects": objects, "left_out": others}})
+
+    user.page.route("**/page/review", with_doubts, times=1)
+    user.opens(write_tray("a.png", 3))
+    user.boxes(PLACES[2])
+    user.sees_count(3)
+    colours = [np.abs(user.around(place) - CLASS_COLOUR).max(2) < 40 for place in PLACES[:3]]
+    sure, doubtful, left_out = (np.argwhere(where) for where in colours)
+    assert np.ptp(sure[:, 0]) < 12 < np.ptp(doubtful[:, 0]) and len(left_out) == 0
+
+    user.presses("c")
+    user.opens(write_tray("b.png", 4), write_tray("c.png", 8))
+    user.presses("r")
+    user.drags(user.on_screen((5, 5)), user.on_screen((128, 126)))
+    user.page.click("#share-regions")
+    user.sees_list({"a.png": 3, "b.png": 2, "c.png": 4})
+    user.page.click("#regions button")
+    user.sees_count(4)
 
 
 def test_the_keyboard_draws_corrects_and_reclasses(user):
@@ -306,9 +333,9 @@ def test_on_a_phone(user):
     user.taps(np.add(PLACES[0], 15))
     user.sees_count(9)
     assert user.examples.count() == 1, "the swipe drew nothing"
-    corner = np.rint(user.on_screen(PLACES[5]) - user.on_screen((128, 96)) + np.divide(user.canvas().shape[1::-1], 2))
-    around = user.canvas()[int(corner[1]) - 10 : int(corner[1]) + 10, int(corner[0]) - 10 : int(corner[0]) + 10]
-    assert around.min(2).max() > 200, "a mark has white in it, which shows on a marble of any colour"
+    assert user.around(PLACES[5], 10).min(2).max() > 200, (
+        "a mark has white in it, which shows on a marble of any colour"
+    )
 
     page.tap("[data-tool=fix]")
     user.taps(PLACES[11])
@@ -338,3 +365,17 @@ def test_on_a_phone(user):
     user.canvas()
     assert 256 * page.evaluate(scale) > 330
     user.poses("phone-landscape")
+
+
+def test_a_density_is_shown_as_its_sum_and_takes_no_corrections(user, served, counter):
+    served.counter.counter = Counter(backend=counter.backend, raw=True)
+    user.page.reload()
+    user.waits_for_the_page()
+    user.opens(write_tray("a.png", 6))
+    user.boxes(PLACES[0])
+    user.page.wait_for_selector("#count:not(.stale)")
+    user.presses("f")
+    user.clicks(PLACES[1])
+    user.sees("#notice", "whole objects")
+    row = user.table()["a.png"]
+    assert (float(row["count"]), row["low"]) == (pytest.approx(6, rel=0.3), "")
