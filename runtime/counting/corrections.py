@@ -62,10 +62,14 @@ def taught(found: Found, lessons: Lessons) -> Found:
     if not is_real.any():
         return found
     distances = np.sqrt(_square_distances(found.looks, lessons.found.looks[is_real]))
-    nearest = np.where(
-        distances.min(1) < found.unlikeness, lessons.verdicts[is_real][distances.argmin(1)], found.classes
+    classes = lessons.verdicts[is_real][distances.argmin(1)]
+    lead = found.unlikeness - distances.min(1)  # the log odds of the lesson's class against the examples'
+    shares = 1 / (1 + np.exp(-np.abs(lead)))
+    shares = np.where(classes == found.classes, np.maximum(shares, found.shares), shares)
+    follows = lead > 0
+    return replace(
+        found, classes=np.where(follows, classes, found.classes), shares=np.where(follows, shares, found.shares)
     )
-    return replace(found, classes=nearest)
 
 
 def decided(found: Found, corrections: Sequence[tuple[Correction, int | None]]) -> Found:

@@ -15,6 +15,7 @@ from ssd_deploy.files import PathLike, sha256
 from ssd_deploy.images import ImageLike, load_image
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
+from ssd_deploy.runtime.counting.adoption import adoptable_boxes, leaving_nothing_out
 from ssd_deploy.runtime.counting.borrowing import Borrowed
 from ssd_deploy.runtime.counting.corrections import taught
 from ssd_deploy.runtime.counting.found import Found, joined, merged
@@ -29,7 +30,7 @@ from ssd_deploy.runtime.counting.schema import Reason
 from ssd_deploy.runtime.counting.vetting import Vetting, is_blank
 
 SCALE_RANGE = (0.01, 100)
-UNLIKE_BELOW = 0.3  # the evidence of a scale search
+UNLIKE_BELOW = 0.4  # the evidence of a scale search
 
 
 class Counter:
@@ -165,13 +166,16 @@ class Counter:
         # The same view at another resolution, or the same camera on another crop.
         expected = math.sqrt(width * height / math.prod(exemplars.photo)), 1.0
         best = [ScaleSearch(loan, pixels, expected).best() for loan in borrowed.loans]
-        scans, notes = [attempt.scan for attempt in best], borrowed.reasons
-        if not self.finds_objects and region is not None:
-            scans = [loan.scan(pixels, whole, a.scale, region) for loan, a in zip(borrowed.loans, best, strict=True)]
-        if self.finds_objects and max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
+        if not self.finds_objects:
+            return [attempt.scan for attempt in best], []
+        if max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
             message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
-            notes = [*notes, Reason(code="unlike-exemplars", message=message)]
-        return scans, notes
+            return [a.scan for a in best], [*borrowed.reasons, Reason(code="unlike-exemplars", message=message)]
+        return [scan for a in best for scan in self._by_adoption(pixels, a.scan, region)], borrowed.reasons
+
+    def _by_adoption(self, pixels: np.ndarray, scan: Scan, region: np.ndarray | None) -> list[Scan]:
+        adopted = adoptable_boxes(scan)
+        return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region))) if adopted else [scan]
 
     def _gathered(self, scans: list[Scan], names: list[str]) -> Found:
         """With the classes numbered as in `names`. Whole objects compete, so that each belongs to one class."""

@@ -40,9 +40,8 @@ class Scanner:
         densities = {
             name: Density(view, cells, sides[name]) for name, cells in zip(sides, reading.density, strict=True)
         }
-        for name, density in densities.items():
-            density = density.without_haze() if self.clears_haze else density
-            densities[name] = density if region is None else density.within(region)
+        if self.clears_haze:
+            densities = {name: density.without_haze() for name, density in densities.items()}
         peaks = [density.peaks() for density in densities.values()]
         found = joined([replace(some, classes=some.classes + number) for number, some in enumerate(peaks)])
         return Scan(view, sides, found, reading.described, densities)

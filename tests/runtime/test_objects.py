@@ -144,6 +144,18 @@ def test_borrowed_exemplars_ignore_a_grain_of_specks(counter):
     assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 14
 
 
+def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(counter):
+    reference, boxes = scattered((10, 13, RED))
+    exemplars, heap = Exemplars.from_image(reference, boxes[:3]), table()
+    marbles(heap, np.random.default_rng(0).uniform(0, (384, 288), (260, 2)), 13, RED)
+    counter.count(reference, exemplars)
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+        counter.count(scattered((20, 13, RED), seed=1)[0], exemplars)
+        assert passes.call_count == 1
+        counter.count(cv2.GaussianBlur(heap, (0, 0), 2), exemplars)
+    assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
+
+
 def test_borrowed_exemplars_are_seen_at_the_size_that_a_bounded_view_gives(counter):
     pixels, boxes = scattered((96, 6, RED))
     with (

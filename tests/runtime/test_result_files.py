@@ -30,8 +30,9 @@ def opened(csv="out.csv", jsonl=None, coco=None, overwrite=False):
 
 
 def row_of(path):
-    part = {"points": [[5, 20]], "object_size": [20, 10]}
-    return {"image": str(path), "count": int(path.read_text()), "width": 99, "height": 50, "classes": {"object": part}}
+    objects = [{"class": "object", "x": 5, "y": 20, "box": [0, 15, 15, 25], "score": 1}]
+    found = {"count": int(path.read_text()), "range": None, "check": [], "objects": objects}
+    return {"image": str(path), "width": 99, "height": 50, "classes": {"object": found}, **found}
 
 
 def count(*names, **outputs):
