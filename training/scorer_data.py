@@ -20,7 +20,7 @@ from ssd_deploy.training.batches import Batches
 from ssd_deploy.training.pairs import Example
 from ssd_deploy.training.scenes.scene import Scene
 
-OUTPUTS = ("features", "peak_boxes", "usual_sides", "peak_looks", "described")
+OUTPUTS = ("features", "peak_boxes", "peak_looks", "described")
 READINGS = 2  # of each image
 DOUBT = 0.5, 0.8  # the mean and the deviation of what is taken off its logits
 MATCH_WITHIN, PILE_WITHIN = 0.55, 1.0  # box sides
@@ -35,9 +35,6 @@ class Lesson:
 
     features: np.ndarray  # [N, F]
     objects: np.ndarray  # [N]: how many labelled objects each stands for
-    found_sides: np.ndarray  # [N, 2], as logarithms
-    usual_sides: np.ndarray  # [N, 4]: the examples' sides as the network found them, and as they were drawn
-    true_sides: np.ndarray  # [N, 2], or NaN
     differences: np.ndarray  # [pairs, traits]: between the looks of two objects
     differ: np.ndarray  # [pairs]: whether they are of different kinds
 
@@ -88,14 +85,14 @@ def label_peaks(peaks: Feed, scene: Scene, usual_size: float) -> Lesson:
     costs = distances[rows, columns] - STRENGTH_WORTH * strengths[rows]
     rows, columns = cheapest_pairs(rows, columns, costs, distances.shape)
 
-    objects, matched_sides = np.zeros(len(boxes), int), np.full((len(boxes), 2), np.nan)
-    objects[rows], matched_sides[rows] = 1, np.log(true_sides[columns])
+    objects = np.zeros(len(boxes), int)
+    objects[rows] = 1
     if len(rows):
         # An object with no peak of its own hides behind the nearest that has one.
         to_matched = np.delete(distances[rows], columns, axis=1)
         np.add.at(objects, rows[to_matched.argmin(0)[to_matched.min(0) < PILE_WITHIN]], 1)
     compared = _compared_looks(peaks["peak_looks"], centres, sides, strengths, scene)
-    return Lesson(peaks["features"], objects, np.log(sides), peaks["usual_sides"], matched_sides, *compared)
+    return Lesson(peaks["features"], objects, *compared)
 
 
 def _compared_looks(

@@ -47,14 +47,13 @@ def _fit_traits(lessons: Sequence[Lesson]) -> np.ndarray:
 
 
 def _fit_perceptron(lessons: Sequence[Lesson], start: Weights | None) -> Weights:
-    features = _column(lessons, "features")
-    labels = [_column(lessons, name) for name in ("objects", "found_sides", "usual_sides", "true_sides")]
+    features, objects = _column(lessons, "features"), _column(lessons, "objects")
     # A count's error is relative, so a peak in a crowded image matters less.
     weights = torch.cat([torch.full((len(one.objects),), (one.objects.sum() + 10.0) ** -0.5) for one in lessons])
     mean, deviation = features.mean(0), features.std(0, correction=0) + 0.01
     features, weights = (features - mean) / deviation, weights / weights.mean()
 
-    layers = nn.ModuleList(nn.Linear(*widths) for widths in pairwise((len(mean), *HIDDEN_WIDTHS, PLACES + 2)))
+    layers = nn.ModuleList(nn.Linear(*widths) for widths in pairwise((len(mean), *HIDDEN_WIDTHS, PLACES)))
     if start:
         stored = {name: torch.tensor(value) for name, value in start.items() if name != "traits"}
         layers.load_state_dict(_for_inputs(stored, deviation, mean))
@@ -66,7 +65,7 @@ def _fit_perceptron(lessons: Sequence[Lesson], start: Weights | None) -> Weights
         for number, layer in enumerate(layers):
             x = layer(x.relu() if number else x)
         optimiser.zero_grad()
-        (_loss(x, *(label[rows] for label in labels)) * weights[rows]).mean().backward()
+        (_loss(x, objects[rows]) * weights[rows]).mean().backward()
         optimiser.step()
         schedule.step()
     return {
@@ -80,13 +79,8 @@ def _for_inputs(layers: dict[str, Tensor], gain: Tensor, shift: Tensor) -> dict[
     return layers | {"0.weight": layers["0.weight"] * gain, "0.bias": layers["0.bias"] + layers["0.weight"] @ shift}
 
 
-def _loss(verdicts: Tensor, objects: Tensor, found: Tensor, usual: Tensor, true: Tensor) -> Tensor:
-    """For each peak. `export/objects/graph.py` reads the verdicts in the same way."""
+def _loss(logits: Tensor, objects: Tensor) -> Tensor:
+    """For each peak. Each logit says whether it holds one more object, given that it holds those before."""
     places = torch.arange(PLACES)
-    holds_more = F.binary_cross_entropy_with_logits(
-        verdicts[:, :PLACES], (objects[:, None] > places).float(), reduction="none"
-    )
-    trust, usual_found, usual_drawn = verdicts[:, PLACES:].sigmoid(), usual[:, :2], usual[:, 2:]
-    sides = found + trust[:, :1] * (usual_drawn - usual_found) - trust[:, 1:] * (found - usual_found)
-    side_errors = (sides - true.nan_to_num()).abs() * ~true.isnan()
-    return (holds_more * (objects[:, None] >= places)).sum(1) + side_errors.sum(1)
+    losses = F.binary_cross_entropy_with_logits(logits, (objects[:, None] > places).float(), reduction="none")
+    return (losses * (objects[:, None] >= places)).sum(1)

@@ -16,6 +16,7 @@ PLACE_OFFSETS = np.array([[0, 0], [0.25, 0.15], [-0.25, 0.15]])  # in box sides
 FIRST_PLACE = np.eye(PLACES)[0]
 LEAST_CHANCE = 0.01  # fainter candidates are dropped
 CERTAIN_WITHIN = 0.15
+SIDE_ERROR = 0.22  # as a logarithm
 
 FLOAT, BOOL, INT64 = TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT64
 TYPES: dict[str, tuple[int, list[int | str]]] = {
@@ -38,7 +39,6 @@ TYPES: dict[str, tuple[int, list[int | str]]] = {
     "described": (FLOAT, ["boxes", EXAMPLE_SIZE]),
     "features": (FLOAT, ["peaks", "features"]),
     "peak_boxes": (FLOAT, ["peaks", 4]),
-    "usual_sides": (FLOAT, ["peaks", 4]),
     "peak_looks": (FLOAT, ["peaks", LOOK_SIZE]),
 }
 
@@ -73,7 +73,6 @@ def build_feature_graph() -> onnx.ModelProto:
     rows = {
         "features": stage.features,
         "peak_boxes": _corners(found.centres, found.sides),
-        "usual_sides": columns(stage.usual[:, FOUND_SIDES], stage.usual[:, DRAWN_SIDES]),
         "peak_looks": found.looks,
     }
     return stage.model(
@@ -85,16 +84,12 @@ def build_object_graph(scorer: Weights) -> onnx.ModelProto:
     stage = _Stage(scorer)
     found, likeness = stage.found, stage.likeness
     verdicts = _perceptron(stage.features, scorer)
-    chances = _chances(found, verdicts[:, :PLACES] - likeness.shortfall[:, None] * FIRST_PLACE)
+    chances = _chances(found, verdicts - likeness.shortfall[:, None] * FIRST_PLACE)
     # The scorer doubts what is unlike the examples. Whether a stranger is an object at all, the network knows better.
     is_something = chances.maximum(found.is_peak.to_float()[:, None] * found.strength.sigmoid()[:, None] * FIRST_PLACE)
     strangers = likeness.of_another_kind(is_something[:, 0])
     chances = strangers[:, None].where(is_something, chances)
-    # Boxes are in the manner of the drawn ones. Where objects are of one size, the drawn boxes tell it better.
-    deviation = found.sides.log() - stage.usual[:, FOUND_SIDES]
-    drawn_over_found = stage.usual[:, DRAWN_SIDES] - stage.usual[:, FOUND_SIDES]
-    trust = verdicts[:, PLACES:].sigmoid()
-    sides = (found.sides.log() + trust[:, :1] * drawn_over_found - trust[:, 1:] * deviation).exp()[:, None]
+    sides = _as_if_drawn(found.sides, stage.usual)[:, None]
     boxes = _corners(found.centres[:, None] + sides * PLACE_OFFSETS, sides).reshape(-1, 4)
 
     kept = (chances.reshape(-1) > LEAST_CHANCE).op("NonZero")[0]
@@ -128,6 +123,16 @@ def _perceptron(x: Tensor, scorer: Weights) -> Tensor:
 def _chances(found: Candidates, logits: Tensor) -> Tensor:
     """[N, PLACES]: that a peak stands for at least one object, two or three. Each logit assumes the one before."""
     return found.is_peak.to_float()[:, None] * (-(-logits).softplus()).op("CumSum", 1).exp()
+
+
+def _as_if_drawn(sides: Tensor, usual: Tensor) -> Tensor:
+    """The examples' drawn sides, changed by as much as the network finds this object to differ from them.
+
+    A slight difference is mostly the network's own error, so it is shrunk.
+    """
+    difference = sides.log() - usual[:, FOUND_SIDES]
+    square = (difference * difference).mean(1, keepdims=True)
+    return (usual[:, DRAWN_SIDES] + difference * square / (square + SIDE_ERROR**2)).exp()
 
 
 def _likeliest(chances: Tensor) -> Tensor:

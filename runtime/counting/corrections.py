@@ -9,9 +9,9 @@ from ssd_deploy.runtime.counting.found import Found, joined
 
 WRONG = -1  # in place of a class
 REACH = 0.6  # object sizes from a point to the centre of the object that it means
-LIKE_WITHIN = 3.0  # the unlikeness at which a lesson has lost most of its force
-LOGIT_WEIGHT = 0.5  # a faint candidate teaches about faint ones, and a sure one about sure ones
-SURE_LOGIT, TAUGHT_LOGIT = 4.0, 3.0
+LIKE_WITHIN = 1.8  # the unlikeness at which a lesson has lost most of its force
+LOGIT_WEIGHT = 0.6  # a faint candidate teaches about faint ones, and a sure one about sure ones
+SURE_LOGIT, TAUGHT_LOGIT = 4.0, 2.5
 NOISE = 0.15
 TRUSTED = 3  # of each class's objects, the likest to its examples resist what lessons say
 

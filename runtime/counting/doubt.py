@@ -8,8 +8,9 @@ from ssd_deploy.runtime.counting.found import Found
 from ssd_deploy.runtime.counting.schema import Reason
 
 # Errors in one photo go together, so the range grows with the doubt itself and not only with its root.
-ROOT_WEIGHT, LINEAR_WEIGHT = 0.8, 0.8
-UNSURE_FROM = 0.15  # expected wrong or missing marks for each object
+# Objects that left no candidate at all make it reach further up than down.
+ROOT_WEIGHT, WRONG_WEIGHT, MISSING_WEIGHT = 1.3, 0.8, 2.5
+UNSURE_FROM = 0.17  # expected wrong or missing marks for each object
 
 
 def doubts(found: Found, of_class: int | None = None) -> tuple[float, float]:
@@ -27,7 +28,7 @@ def count_range(found: Found, of_class: int | None = None) -> list[int]:
     count = int((found.counted if of_class is None else found.counted & (found.classes == of_class)).sum())
     wrong, missing = doubts(found, of_class)
     slack = ROOT_WEIGHT * math.sqrt(wrong + missing)
-    below, above = (math.floor(slack + LINEAR_WEIGHT * side) for side in (wrong, missing))
+    below, above = math.floor(slack + WRONG_WEIGHT * wrong), math.floor(slack + MISSING_WEIGHT * missing)
     return [max(0, count - below), count + above]
 
 

@@ -50,7 +50,6 @@ def test_peaks_are_labelled_one_to_one_and_a_hidden_object_goes_to_its_neighbour
     peaks = {
         "peak_boxes": boxes,
         "features": np.array([[3.0], [-2], [1], [2]]),
-        "usual_sides": 0 * boxes,
         "peak_looks": np.zeros((4, 70)),
     }
     assert label_peaks(
