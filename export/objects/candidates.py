@@ -91,6 +91,8 @@ def find_candidates(maps: Maps, drawn: Tensor) -> Candidates:
 
     inner, outer = maps.colours(around(_grid(5, 0.27))), maps.colours(around(_ring(0.65)))
     colour = inner.mean(1)
+    # The network sees the edges of its input as outlines, even where all is of one colour.
+    is_peak = is_peak & ((concat([inner, outer], 1) - colour[:, None]).norm(2).max(1) > 1 / 255)
     appearance = maps.sample(maps.appearance, points[:, None])[:, 0]
     looks = columns(
         appearance / (appearance.norm(1, keepdims=True) + 1e-6),

@@ -9,8 +9,8 @@ import numpy as np
 from ssd_deploy.exemplars import Exemplars, Patch
 from ssd_deploy.runtime.counting.corrections import WRONG, Correction, Lessons, meant_by
 from ssd_deploy.runtime.counting.found import joined
-from ssd_deploy.runtime.counting.passes import encode_box, shared_passes, shared_zoom
-from ssd_deploy.runtime.counting.readers import Encoded, ObjectReader
+from ssd_deploy.runtime.counting.passes import shared_passes, shared_zoom, shot_of
+from ssd_deploy.runtime.counting.readers import Encoded, ObjectReader, Shot
 from ssd_deploy.runtime.counting.scaling import MAX_ENLARGEMENT, View, object_size, rule_zoom, view_at
 from ssd_deploy.runtime.counting.scan import Scan, Scanner
 from ssd_deploy.runtime.counting.schema import Reason
@@ -47,11 +47,13 @@ class Loan:
 
     def _encode(self, steps: int) -> list[Encoded]:
         zoom = self.zoom * 2 ** (steps / STEPS_IN_AN_OCTAVE)
-        return [Encoded.joined([self._encode_patch(patch, zoom) for patch in some]) for some in self.patches.values()]
+        return [
+            self.scanner.reader.encode([self._shot(patch, zoom) for patch in some]) for some in self.patches.values()
+        ]
 
-    def _encode_patch(self, patch: Patch, zoom: np.ndarray) -> Encoded:
+    def _shot(self, patch: Patch, zoom: np.ndarray) -> Shot:
         view = View.of(patch.frame, zoom * patch.extent / patch.frame[2:])
-        return encode_box(self.scanner.reader, view.render(patch.pixels), view.to_canvas(patch.local_box))
+        return shot_of(self.scanner.reader, view.render(patch.pixels), view.to_canvas(patch.local_box))
 
 
 @dataclass

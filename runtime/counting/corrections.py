@@ -10,6 +10,7 @@ from ssd_deploy.runtime.counting.found import Found, joined
 WRONG = -1  # in place of a class
 REACH = 0.6  # object sizes from a point to the centre of the object that it means
 LIKE_WITHIN = 1.8  # the unlikeness at which a lesson has lost most of its force
+REACH_SHARE = 0.35
 LOGIT_WEIGHT = 0.6  # a faint candidate teaches about faint ones, and a sure one about sure ones
 SURE_LOGIT, TAUGHT_LOGIT = 4.0, 2.5
 NOISE = 0.15
@@ -53,9 +54,9 @@ def taught(found: Found, lessons: Lessons) -> Found:
     margins = _margins(lessons.found)
     errors = np.where(is_real, (TAUGHT_LOGIT - margins).clip(0), (-TAUGHT_LOGIT - margins).clip(None, 0))
     trusted = _trusted(found, lessons)
-    known = np.vstack([_traits(lessons.found), _traits(trusted)])
+    known = joined([lessons.found, trusted])
     weights = np.linalg.solve(_kernel(known, known) + NOISE * np.eye(len(known)), np.pad(errors, (0, len(trusted))))
-    shifts = _kernel(_traits(found), known) @ weights
+    shifts = _kernel(found, known) @ weights
     counted = _margins(found) + shifts > 0
     chances = np.where(found.left_out, found.chances, 1 / (1 + np.exp(-_logits(found.chances) - shifts)))
     found = replace(found, chances=chances, counted=counted, left_out=found.left_out & ~counted)
@@ -114,8 +115,12 @@ def _traits(found: Found) -> np.ndarray:
     return np.column_stack([found.looks, LOGIT_WEIGHT * _logits(found.chances).clip(-SURE_LOGIT, SURE_LOGIT)])
 
 
-def _kernel(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    return np.exp(-_square_distances(these, those) / (2 * LIKE_WITHIN**2))
+def _kernel(these: Found, those: Found) -> np.ndarray:
+    """A lesson reaches further the less it is like the examples: there it cannot be mistaken for them."""
+    own, theirs = (np.maximum(LIKE_WITHIN, REACH_SHARE * some.unlikeness) for some in (these, those))
+    spans = np.square(own)[:, None] + np.square(theirs)
+    # Gibbs's kernel, which stays positive definite though its width varies.
+    return 2 * np.outer(own, theirs) / spans * np.exp(-_square_distances(_traits(these), _traits(those)) / spans)
 
 
 def _square_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from ssd_deploy.limits import MAX_EXEMPLARS, SIDE_MULTIPLE
 from ssd_deploy.runtime.counting.found import merged
 from ssd_deploy.runtime.counting.progress import report
-from ssd_deploy.runtime.counting.readers import DensityReader, Encoded, Examples, Reading
+from ssd_deploy.runtime.counting.readers import DensityReader, Encoded, Examples, Reading, Shot
 from ssd_deploy.runtime.counting.tiling import Rectangle, Tile, cut, plan_tiles, window_around
 
 SHARED_ZOOM = 1.5  # classes whose zooms are within this factor share one view, and so one backbone pass
@@ -49,7 +49,7 @@ def read_canvas(
     tiles = [tile for tile in tiles if is_wanted(tile.window)] or tiles[:1]
     report(0, len(tiles))
     encoded = [
-        some if isinstance(some, Encoded) else Encoded.joined([encode_box(reader, canvas, box) for box in some])
+        some if isinstance(some, Encoded) else reader.encode([shot_of(reader, canvas, box) for box in some])
         for some in classes
     ]
     stride, finds, density = reader.backend.config.output_stride, [], None
@@ -71,11 +71,11 @@ def near_core(points: np.ndarray, tile: Tile) -> np.ndarray:
     return np.all((points >= np.subtract(tile.core[:2], SEAM)) & (points < np.add(tile.core[2:], SEAM)), axis=1)
 
 
-def encode_box(reader: DensityReader, canvas: np.ndarray, box: np.ndarray) -> Encoded:
-    """From a window of the canvas around the box."""
+def shot_of(reader: DensityReader, canvas: np.ndarray, box: np.ndarray) -> Shot:
+    """A window of the canvas around the box, from which to encode it."""
     most_high, most_wide = max(reader.backend.max_sizes, key=min)
     with_context = (np.ceil((box[2:] - box[:2]) / SIDE_MULTIPLE) + 4) * SIDE_MULTIPLE
     width, height = np.maximum(ENCODING_SIDE, with_context).astype(int)
     size = min(width, most_wide), min(height, most_high)
     window = window_around((box[:2] + box[2:]) / 2, size, (canvas.shape[1], canvas.shape[0]))
-    return reader.encode(cut(canvas, window), box - np.tile(window[:2], 2))
+    return cut(canvas, window), box - np.tile(window[:2], 2)

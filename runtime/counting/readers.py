@@ -26,11 +26,8 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @classmethod
-    def joined(cls, parts: Sequence["Encoded"]) -> "Encoded":
-        return cls(frozen(np.concatenate([p.rows for p in parts])), np.concatenate([p.described for p in parts]))
 
-
+Shot = tuple[np.ndarray, np.ndarray]  # an image, and one box on it
 Examples = Sequence[np.ndarray] | Sequence[Encoded]  # for each class, boxes on the image or encoded exemplars
 
 
@@ -50,9 +47,11 @@ class DensityReader:
     def read(self, image: np.ndarray, classes: Examples) -> Reading:
         return Reading(density=self.backend.maps(self._feed(image, classes), ["density"])["density"][0])
 
-    def encode(self, image: np.ndarray, box: np.ndarray) -> Encoded:
-        rows = self.backend.run(self._feed(image, [box[None]]), ["encoded"])["encoded"][0]
-        return Encoded(rows, np.zeros((1, objects.EXAMPLE_SIZE), np.float32))
+    def encode(self, shots: Sequence[Shot]) -> Encoded:
+        """One class's exemplars."""
+        feeds = (self._feed(image, [box[None]]) for image, box in shots)
+        rows = np.concatenate([self.backend.run(feed, ["encoded"])["encoded"][0] for feed in feeds])
+        return Encoded(frozen(rows), np.zeros((len(rows), objects.EXAMPLE_SIZE), np.float32))
 
     def _feed(self, image: np.ndarray, classes: Examples) -> Feed:
         return make_feed(self.backend.config, image, [c.rows if isinstance(c, Encoded) else c for c in classes])
@@ -67,21 +66,22 @@ class ObjectReader(DensityReader):
         self.graph = OnnxGraph(_object_graph(backend.scorer), threads=1)
 
     def read(self, image: np.ndarray, classes: Examples) -> Reading:
-        *columns, described = self.run(image, classes, [*objects.TABLE, "described"]).values()
+        *columns, described = self._run(self._feed(image, classes), classes, [*objects.TABLE, "described"]).values()
         return Reading(found=Found(*columns), described=described)
 
-    def encode(self, image: np.ndarray, box: np.ndarray) -> Encoded:
-        outputs = self.run(image, [box[None]], ["encoded", "described"])
-        return Encoded(outputs["encoded"][0], outputs["described"])
+    def encode(self, shots: Sequence[Shot]) -> Encoded:
+        """Each box is described as all the exemplars see it. Alone, even a box on bare ground would find itself."""
+        encoded = super().encode(shots)
+        feeds = (self._feed(image, [encoded]) | {"boxes": box.astype(np.float32)[None, None]} for image, box in shots)
+        described = [self._run(feed, [encoded], ["described"])["described"] for feed in feeds]
+        return Encoded(encoded.rows, np.concatenate(described))
 
-    def run(self, image: np.ndarray, classes: Examples, outputs: Sequence[str]) -> Feed:
-        """The network and then the object graph. Of the network's own outputs, only `encoded` can be asked for."""
-        known = self._feed(image, classes)
-        known |= self.backend.maps(known, [*self.MAPS, *{"encoded"}.intersection(outputs)])
+    def _run(self, feed: Feed, classes: Examples, outputs: Sequence[str]) -> Feed:
+        """The network, and then the object graph."""
         given = [some.described for some in classes if isinstance(some, Encoded)]
-        known["examples"] = np.concatenate(given) if given else np.zeros((1, objects.EXAMPLE_SIZE), np.float32)
-        known |= self.graph.run({name: known[name] for name in objects.INPUTS}, [n for n in outputs if n not in known])
-        return {name: known[name] for name in outputs}
+        examples = np.concatenate(given) if given else np.zeros((1, objects.EXAMPLE_SIZE), np.float32)
+        known = feed | self.backend.maps(feed, self.MAPS) | {"examples": examples}
+        return self.graph.run({name: known[name] for name in objects.INPUTS}, outputs)
 
 
 def _object_graph(scorer: Weights) -> Path:

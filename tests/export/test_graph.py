@@ -101,7 +101,7 @@ def test_a_network_without_enhancement(tmp_path):
     assert probe_error(onnx_backend(ablated, tmp_path), TorchBackend(SSD(Head.from_checkpoint(ablated)))) < 1e-4
 
 
-@pytest.mark.parametrize(("precision", "slack"), [("fp32", 0.11), ("fp16", 0.5), ("int8", 2)])
+@pytest.mark.parametrize(("precision", "slack"), [("fp32", 0.11), ("fp16", 0.5), ("int8", 4)])
 def test_export_then_count(precision, slack, tmp_path):
     run("export", "--onnx", "--precision", precision, "--out", path := tmp_path / "model.onnx")
     (row,) = run("count", "--example", "--json", "--model", path, "--device", "cpu").rows

@@ -23,6 +23,14 @@ SWEET_BOXES = {
 }
 
 
+def murky_heap():
+    """Faint marbles in a deep, blurred and grainy pile, and boxes on the top three."""
+    random, heap = np.random.default_rng(0), table()
+    boxes = marbles(heap, [*random.uniform(0, (384, 288), (500, 2)), (60, 60), (200, 150), (320, 90)], 13, RED)
+    grainy = cv2.GaussianBlur(heap, (0, 0), 4.5) + random.normal(0, 13, heap.shape)
+    return grainy.clip(0, 255).astype(np.uint8), boxes[-3:]
+
+
 def counts(result):
     return {name: part.count for name, part in result.classes.items()}
 
@@ -115,13 +123,12 @@ def test_a_clear_photo_is_sure_and_a_murky_one_says_that_it_is_not(counter):
     pixels, boxes = scattered((30, 12, RED))
     clear = counter.count(pixels, boxes[:3])
     assert (clear.count, clear.check) == (30, []) and np.ptp(clear.range) <= 1
-    heap = table()
-    boxes = marbles(heap, np.random.default_rng(0).uniform(0, (384, 288), (260, 2)), 13, RED)
-    murky = counter.count(cv2.GaussianBlur(heap, (0, 0), 3), boxes[-3:].clip(0, 287))
+    heap, boxes = murky_heap()
+    murky = counter.count(heap, boxes)
     assert "unsure" in codes(murky)
     assert murky.range[0] < 0.9 * murky.count and murky.range[1] > 1.1 * murky.count
 
-    by_score = [counter.count(heap, boxes[-3:].clip(0, 287), min_score=least) for least in (0.2, 0.8)]
+    by_score = [counter.count(heap, boxes, min_score=least) for least in (0.2, 0.8)]
     assert by_score[0].count > by_score[1].count
     assert min(entry["score"] for entry in by_score[1].objects) >= 0.8
 
@@ -146,13 +153,12 @@ def test_borrowed_exemplars_ignore_a_grain_of_specks(counter):
 
 def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(counter):
     reference, boxes = scattered((10, 13, RED))
-    exemplars, heap = Exemplars.from_image(reference, boxes[:3]), table()
-    marbles(heap, np.random.default_rng(0).uniform(0, (384, 288), (260, 2)), 13, RED)
+    exemplars = Exemplars.from_image(reference, boxes[:3])
     counter.count(reference, exemplars)
     with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         counter.count(scattered((20, 13, RED), seed=1)[0], exemplars)
         assert passes.call_count == 1
-        counter.count(cv2.GaussianBlur(heap, (0, 0), 2), exemplars)
+        counter.count(murky_heap()[0], exemplars)
     assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
 
 
@@ -163,7 +169,7 @@ def test_borrowed_exemplars_are_seen_at_the_size_that_a_bounded_view_gives(count
         mock.patch.object(counter._scanner.reader, "encode", wraps=counter._scanner.reader.encode) as encode,
     ):
         result = counter.count(pixels, Exemplars.from_image(pixels, boxes[:3]), scale=1)
-    box = encode.call_args.args[1]
+    _, box = encode.call_args.args[0][0]
     assert (result.kinds["object"].scale, box[2] - box[0]) == (1, pytest.approx(12, abs=2.5))
     assert result.count == pytest.approx(96, abs=3)
 

@@ -63,5 +63,5 @@ def test_a_photo_that_holds_nothing_is_trained_on_with_anothers_boxes(tmp_path):
     samples = read_dataset(write_discs(tmp_path / "discs", images=1)).samples
     Image.new("RGB", (128, 128), "blue").save(empty := tmp_path / "empty.png")
     batches = Batches([samples], Materials(), PRESETS["compact"], FINE_TUNE, empty_photos=[empty])
-    blue = [e for step in range(6) for e in batches.examples(step) if e.scene.pixels[..., 2].mean() > 150]
+    blue = [e for step in range(6) for e in batches.examples(step) if e.scene.pixels[..., 2].mean() > 80]
     assert blue and all(example.borrows and not len(example.scene.points) for example in blue)

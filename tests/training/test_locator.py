@@ -12,7 +12,7 @@ from ssd_deploy.training.targets import GROUND, centre_targets
 from tests.drawing import centres
 from tests.support import run, write_discs
 
-EXTENTS = np.array([[4.0, 6, 24, 46], [34, 30, 62, 46], [np.nan] * 4])
+EXTENTS = np.array([[4.0, 6, 24, 46], [36, 30, 64, 46], [np.nan] * 4])
 SCENE = Scene(np.zeros((64, 96, 3)), np.array([*centres(EXTENTS[:2]), [78, 14]]), EXTENTS, EXTENTS[:2])
 
 
