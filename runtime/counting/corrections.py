@@ -47,17 +47,18 @@ def meant_by(found: Found, corrections: Sequence[Correction], marked: np.ndarray
 
 
 def taught(found: Found, lessons: Lessons) -> Found:
-    """Kernel regression on the logits. A class also spreads, to what is more like the lesson than like any example."""
+    """Kernel regression of the verdicts moves the logits. A class also spreads, to what is more like the lesson than like any example."""
     if not len(lessons.verdicts) or not len(found):
         return found
     is_real = lessons.verdicts != WRONG
-    margins = _margins(lessons.found)
-    errors = np.where(is_real, (TAUGHT_LOGIT - margins).clip(0), (-TAUGHT_LOGIT - margins).clip(None, 0))
     trusted = _trusted(found, lessons)
     known = joined([lessons.found, trusted])
-    weights = np.linalg.solve(_kernel(known, known) + NOISE * np.eye(len(known)), np.pad(errors, (0, len(trusted))))
-    shifts = _kernel(found, known) @ weights
-    counted = _margins(found) + shifts > 0
+    said = np.pad(np.where(is_real, 1.0, -1.0), (0, len(trusted)))
+    pulls = _kernel(found, known) @ np.linalg.solve(_kernel(known, known) + NOISE * np.eye(len(known)), said)
+    # Each candidate moves that share of its way towards the verdict, unless it is past it already.
+    margins = _margins(found)
+    shifts = pulls.clip(-1, 1) * (TAUGHT_LOGIT - np.sign(pulls) * margins).clip(0)
+    counted = margins + shifts > 0
     chances = np.where(found.left_out, found.chances, 1 / (1 + np.exp(-_logits(found.chances) - shifts)))
     found = replace(found, chances=chances, counted=counted, left_out=found.left_out & ~counted)
     if not is_real.any():

@@ -171,6 +171,8 @@ class Counter:
         if max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
             message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
             return [a.scan for a in best], [*borrowed.reasons, Reason(code="unlike-exemplars", message=message)]
+        if exemplars.lessons:  # they tell candidates from the exemplars that they were made with
+            return [attempt.scan for attempt in best], borrowed.reasons
         return [scan for a in best for scan in self._by_adoption(pixels, a.scan, region)], borrowed.reasons
 
     def _by_adoption(self, pixels: np.ndarray, scan: Scan, region: np.ndarray | None) -> list[Scan]:

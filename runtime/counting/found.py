@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from ssd_deploy.export.objects import SAME_AT
+
 SAME_PLACE = 0.4  # object sizes between two centres
 NEIGHBOURS = 8
 
@@ -37,6 +39,11 @@ class Found:
     @property
     def scores(self) -> np.ndarray:
         return self.chances * self.shares
+
+    @property
+    def resemblance(self) -> np.ndarray:
+        """0..1: that it is real and like the examples. It is lenient, since light differs from photo to photo."""
+        return self.chances / (1 + np.exp((self.unlikeness - 1.5 * SAME_AT) / 2))
 
     @property
     def is_object(self) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssd_deploy.export.objects import SAME_AT
 from ssd_deploy.runtime.counting.borrowing import Loan
 from ssd_deploy.runtime.counting.scan import Scan
 from ssd_deploy.runtime.counting.tiling import Rectangle, window_around
@@ -30,8 +29,7 @@ class Attempt:
         found = self.scan.found
         expected = np.sqrt(np.array(list(self.scan.sides.values())).prod(1))[found.classes]
         self._size_errors = np.log(found.sizes.clip(1e-3) / expected)
-        self._resemblance = found.chances / (1 + np.exp((found.unlikeness - SAME_AT - 2) / 2))
-        self._weights = self._resemblance * np.exp(-np.square(self._size_errors / SIZE_TOLERANCE))
+        self._weights = found.resemblance * np.exp(-np.square(self._size_errors / SIZE_TOLERANCE))
 
     @property
     def evidence(self) -> float:
@@ -42,7 +40,7 @@ class Attempt:
     @property
     def size_error(self) -> float:
         """The logarithm of the counted objects' size over the expected one."""
-        weights = self._resemblance * self.scan.found.counted
+        weights = self.scan.found.resemblance * self.scan.found.counted
         return float(weights @ self._size_errors / weights.sum()) if weights.any() else 0.0
 
     @property
