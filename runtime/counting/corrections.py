@@ -47,7 +47,10 @@ def meant_by(found: Found, corrections: Sequence[Correction], marked: np.ndarray
 
 
 def taught(found: Found, lessons: Lessons) -> Found:
-    """Kernel regression of the verdicts moves the logits. A class also spreads, to what is more like the lesson than like any example."""
+    """Kernel regression of the verdicts moves the logits.
+
+    A class also spreads, to what is more like the lesson than like any example.
+    """
     if not len(lessons.verdicts) or not len(found):
         return found
     is_real = lessons.verdicts != WRONG
