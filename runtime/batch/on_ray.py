@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from ssd_deploy.runtime.batch.job import Job, Key, Row
 from ssd_deploy.runtime.counting.counter import Counter
 
 MOST_FILES_IN_A_BLOCK = 16
+RESOURCE_STEPS = 10_000  # Ray counts a resource in ten-thousandths
 
 
 class Worker:
@@ -24,6 +26,14 @@ class Worker:
         # As JSON both ways: Arrow holds neither ragged rows nor file names that are not UTF-8.
         paths = [Path(json.loads(path)) for path in block["path"]]
         return {"row": [json.dumps(row) for row in self.job.rows(self.counter, paths, self.done)]}
+
+
+def gpu_share(gpus: float, workers: int) -> float:
+    """Each worker's. A share cannot span two GPUs, so three workers on two get a half each, not two thirds."""
+    if not gpus:
+        return 0
+    workers_on_a_gpu = math.ceil(workers / gpus)
+    return RESOURCE_STEPS // workers_on_a_gpu / RESOURCE_STEPS
 
 
 def ray_rows(job: Job, options: dict[str, Any], paths: Sequence[Path], done: set[Key], workers: int) -> Iterator[Row]:
@@ -46,16 +56,16 @@ def ray_rows(job: Job, options: dict[str, Any], paths: Sequence[Path], done: set
             raise BackendError(f"the Ray cluster has {cores:.0f} cores, too few for {workers} workers.")
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
         threads = int(max(1, min(cores // workers, largest)))
-        blocks = max(min(len(paths), 4 * workers), len(paths) // MOST_FILES_IN_A_BLOCK)
+        blocks = max(1, min(len(paths), 4 * workers), len(paths) // MOST_FILES_IN_A_BLOCK)
         rows = data.from_items(
             [{"path": json.dumps(str(path))} for path in paths], override_num_blocks=blocks
         ).map_batches(
             Worker,
             fn_constructor_args=(job, options | {"threads": threads}, done, str(Path.cwd())),
-            batch_size=None,
+            batch_size=max(1, len(paths) // blocks),  # Ray demands one with GPUs; a larger one would join blocks
             compute=data.ActorPoolStrategy(size=workers),
             num_cpus=1,
-            num_gpus=min(1, gpus / workers) if options["device"] != "cpu" else 0,
+            num_gpus=gpu_share(gpus, workers) if options["device"] != "cpu" else 0,
         )
         for block in rows.iter_batches(batch_size=None):
             yield from map(json.loads, block.get("row", []))

@@ -171,12 +171,14 @@ def test_results_that_cannot_be_made_again_are_not_replaced():
     assert table() == EXPECTED
 
 
-def test_two_ray_workers_give_the_local_rows(monkeypatch):
+def test_ray_workers_that_share_gpus_give_the_local_rows(monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    # Ray's GPUs are only numbers. INT8 keeps the counts on the CPU even where there is a real one.
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
     Path("photos/a/bad.jpg").write_text("no")
-    words = "count", "photos", "--exemplars", "discs.json", "--json", "--device", "cpu"
-    process = start(*words, "--ray", "2", "--csv", "out.csv", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    words = "count", "photos", "--exemplars", "discs.json", "--json", "--precision", "int8"
+    process = start(*words, "--ray", "3", "--csv", "out.csv", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     out, err = process.communicate(timeout=180)
     assert (process.returncode, out) == (1, run(*words, ok=False).out), err
     assert "bad.jpg" in err
