@@ -24,12 +24,15 @@ class Builder:
         self.quantizable: dict[str, str] = {}  # stable name -> tensor; calibration measures these
         self._steps: dict[str, np.ndarray] = {}  # dequantized tensor -> its quantization step
         self._constants: dict[object, str] = {}
+        self._casts: dict[str, str] = {}  # tensor -> its first cast
 
     def op(self, kind: str, *inputs: Operand, name: str | None = None, **attributes: Any) -> str:
         """Add a node. Python floats and float arrays become float32 constants, and integers int64."""
         output = name or f"{kind}_{len(self.nodes)}"
         operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self.nodes.append(helper.make_node(kind, operands, [output], output, **attributes))
+        if kind == "Cast":
+            self._casts.setdefault(operands[0], output)
         return output
 
     def model(self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
@@ -69,7 +72,8 @@ class Builder:
         return x if self.ranges else self.op("Identity", x, name=f"{prefix}_{len(self.nodes)}")
 
     def size(self, x: str, axis: int) -> str:
-        return self.op("Gather", self.op("Shape", x), [axis])
+        """Read from the tensor's cast if it has one, since TensorRT allows uint8 into nothing but a cast."""
+        return self.op("Gather", self.op("Shape", self._casts.get(x, x)), [axis])
 
     def shape(self, *sizes: str | int) -> str:
         return self.op("Concat", *(size if isinstance(size, str) else [size] for size in sizes), axis=0)
