@@ -19,3 +19,4 @@ SIDE_MULTIPLE = 32
 MAX_PASS_PIXELS = 2_700_000
 PASS_SIZES = ((1728, 1728), (1280, 3072), (3072, 1280))
 TILE_SIDE = 1152
+USUAL_MAPS = 4  # memory grows with pixels times exemplars, so a pass with more of them gets fewer pixels

@@ -16,6 +16,10 @@ Feed = dict[str, np.ndarray]
 PER_CLASS = ("density", "count", "centres")  # the outputs whose second axis is the class
 
 
+class ParityError(BackendError):
+    """A backend ran, and its numbers are wrong."""
+
+
 class Backend(ABC):
     name: str
     device: str
@@ -28,6 +32,10 @@ class Backend(ABC):
     def run(self, feed: Feed, outputs: Sequence[str]) -> Feed:
         """Returns once the device has finished."""
 
+    def sizes_for(self, shots: int) -> Sequence[tuple[int, int]]:
+        """Those of `max_sizes` that hold for a class of this many exemplars."""
+        return self.max_sizes
+
     def accepts(self, feed: Feed) -> bool:
         return True
 
@@ -36,10 +44,11 @@ class Backend(ABC):
         if self.accepts(feed) or len(feed["groups"]) == 1:
             maps = self.run(feed, outputs)
         else:
-            each = [self.run(feed | {"groups": group[None]}, outputs) for group in feed["groups"]]
-            maps = each[0] | {name: np.concatenate([m[name] for m in each], 1) for name in PER_CLASS if name in outputs}
+            each = [self.run(_one_class(self.config, feed, group), outputs) for group in feed["groups"]]
+            joined = [name for name in (*PER_CLASS, "encoded") if name in outputs]
+            maps = each[0] | {name: np.concatenate([part[name] for part in each], 1) for name in joined}
         if not all(np.isfinite(maps[name].sum()) for name in PER_CLASS if name in outputs):
-            raise BackendError(f"{self} gave numbers that are not finite. Try --precision fp32.")
+            raise ParityError(f"{self} gave numbers that are not finite. Try --precision fp32.")
         return maps
 
     def density(self, image: np.ndarray, classes: Sequence[np.ndarray]) -> np.ndarray:
@@ -70,6 +79,13 @@ def make_feed(config: Config, image: np.ndarray, classes: Sequence[np.ndarray]) 
         "exemplars": _placeholder(config.exemplar_size) if are_boxes else rows,
         "groups": groups,
     }
+
+
+def _one_class(config: Config, feed: Feed, group: np.ndarray) -> Feed:
+    """Of a feed from `make_feed`. The other classes' rows go, since an engine bounds their number too."""
+    numbers, boxes = group[group >= 0], feed["boxes"][0]
+    rows = boxes[numbers] if numbers[0] < len(boxes) else feed["exemplars"][numbers - len(boxes)]
+    return make_feed(config, feed["image"][0], [rows])
 
 
 @cache

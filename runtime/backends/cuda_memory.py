@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from ssd_deploy.errors import BackendError, require
+from ssd_deploy.runtime.backends.gpu import driver_advice, extra_for_this_driver
 
 
 class CudaMemory:
     def __init__(self) -> None:
-        self._cuda = require("cuda.bindings.runtime", "tensorrt-rtx")
+        self._cuda = require("cuda.bindings.runtime", extra_for_this_driver("tensorrt"))
         self.stream = int(self._call("cudaStreamCreate"))
         self._device: dict[str, tuple[int, int]] = {}  # name -> address, bytes
         self._pinned: dict[str, tuple[int, int]] = {}
         weakref.finalize(self, _release, self._cuda, self.stream, self._device, self._pinned).atexit = False
+
+    def free_bytes(self) -> int:
+        return int(self._call("cudaMemGetInfo"))
 
     def device(self, name: str, size: int) -> int:
         """The address of a device buffer of at least `size` bytes."""
@@ -50,9 +54,12 @@ class CudaMemory:
         return buffers[name][0]
 
     def _call(self, function: str, *arguments: object) -> Any:
-        status, *results = getattr(self._cuda, function)(*arguments)
+        try:
+            status, *results = getattr(self._cuda, function)(*arguments)
+        except RuntimeError as error:  # the bindings load CUDA's libraries at the first call
+            raise BackendError(f"{function} failed: {error} {driver_advice()}".strip()) from error
         if int(status):
-            raise BackendError(f"{function} failed with {status!r}.")
+            raise BackendError(f"{function} failed with {status!r}. {driver_advice()}".strip())
         return results[0] if results else None
 
 

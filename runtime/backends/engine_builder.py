@@ -1,84 +1,64 @@
 """`build-engine`: an ONNX graph -> a strongly typed engine. One path serves `tensorrt` and `tensorrt_rtx`."""
 
 import hashlib
+import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from tqdm import tqdm
 
 from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Weights, parse_header
 from ssd_deploy.config import Config
-from ssd_deploy.errors import InputError
+from ssd_deploy.errors import BackendError, InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.export.precision import to_fp16
 from ssd_deploy.files import DEFAULT_MODEL, cache_dir, log, short_hash, write_atomically
-from ssd_deploy.limits import MAX_EXEMPLARS, PASS_SIZES, SIDE_MULTIPLE
-from ssd_deploy.runtime.backends.engine_file import Profile, Sidecar, checker, import_tensorrt
-from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
+from ssd_deploy.runtime.backends import gpu
+from ssd_deploy.runtime.backends.build_progress import build_monitor
+from ssd_deploy.runtime.backends.cuda_memory import CudaMemory
+from ssd_deploy.runtime.backends.engine_file import Sidecar
+from ssd_deploy.runtime.backends.profiles import Profile, Size, make_profiles, plan_bounds, weight
+from ssd_deploy.runtime.backends.tensorrt_library import checker, import_tensorrt
 from ssd_deploy.version import __version__
 
-USUAL_SIZE = (384, 576)
-SMALL_SIZE = (768, 768)  # inputs up to here get a profile of their own, which also takes several classes
-SMALL_CLASSES = 4
-LEAST_MAX_SIDE = 384
+GIB = 1 << 30
+MEMORY_WITHOUT_GPU = 4 * GIB  # for `compact` in fp16
+SHARE_OF_FREE = 0.75  # the rest is for the weights, the buffers and other programs
+# TensorRT's need does not fall steadily with size, so a plan that does not fit is tried again much smaller.
+SHARES_TO_PLAN_FOR = (1, 0.6, 0.3)
 
 
-def build_engine(source: Path, out: Path, precision: str = "fp16", max_size: tuple[int, int] | None = None) -> Sidecar:
-    """`source` is an exported ONNX file or a checkpoint. `max_size` is a height and a width."""
+class BuildError(BackendError):
+    """TensorRT took the job and failed at it, as it would again."""
+
+
+def usable_memory() -> int:
+    return int(SHARE_OF_FREE * CudaMemory().free_bytes())
+
+
+def build_engine(
+    source: Path, out: Path, precision: str = "fp16", max_size: Size | None = None, memory: int | None = None
+) -> Sidecar:
+    """`source` is an exported ONNX file or a checkpoint. `memory` is the bytes that a pass may take on the GPU."""
     trt = import_tensorrt()
-    check, gpu = checker(trt), find_gpu()
-    if trt.__name__ == "tensorrt":
-        require_gpu()  # it times kernels on the card; TensorRT-RTX compiles them when the engine is loaded
+    # TensorRT times kernels on the card; TensorRT-RTX compiles them when the engine is loaded.
+    card = gpu.require_gpu() if trt.__name__ == "tensorrt" else gpu.find_gpu()
+    builder = checker(trt).start(trt.Builder)
     model, config, scorer = _graph(source, precision)
-    shapes = profiles(config, max_size)
-    log.info("Building an %s engine with %s %s", precision, trt.__name__, trt.__version__)
-
-    builder = check(trt.Builder(check), "start")
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(check(network, "create a network"), check)
-    if not parser.parse(model.SerializeToString()):
-        check(False, f"read the graph ({parser.get_error(0)})")
-    settings = check(builder.create_builder_config(), "create its settings")
-    if hasattr(trt.BuilderFlag, "TF32"):
-        settings.clear_flag(trt.BuilderFlag.TF32)
-    for profile in shapes:
-        ranges = builder.create_optimization_profile()
-        for name, (least, usual, largest) in profile.items():
-            ranges.set_shape(name, least, usual, largest)
-        check(settings.add_optimization_profile(ranges) >= 0, "add a profile")
-
-    timing_file = cache_dir() / f"timing-{short_hash(trt.__version__, gpu)}.cache"
-    if trt.__name__ == "tensorrt":
-        timings = check(
-            settings.create_timing_cache(timing_file.read_bytes() if timing_file.exists() else b""),
-            "read its timing cache",
-        )
-        check(settings.set_timing_cache(timings, True), "use its timing cache")
-    elif gpu:
-        settings.num_compute_capabilities = 1
-        check(settings.set_compute_capability(trt.ComputeCapability.CURRENT, 0), f"target {gpu.name}")
-
-    with tqdm(desc="Building", unit=" steps", disable=None, leave=False) as bar:
-        settings.progress_monitor = monitor = _monitor(trt, bar)
-        plan = builder.build_serialized_network(network, settings)
-    if monitor.interrupted:
-        raise KeyboardInterrupt
-    plan = bytes(check(plan, "build the engine", "If memory ran out, lower --max-size."))
-    if trt.__name__ == "tensorrt":
-        write_atomically(timing_file, bytes(settings.get_timing_cache().serialize()))
-
+    memory = memory or (usable_memory() if card else int(MEMORY_WITHOUT_GPU * weight(config, precision)))
+    log.info("Building an %s engine for %.1f GiB with %s %s", precision, memory / GIB, trt.__name__, trt.__version__)
+    plan, shapes = _largest_that_fits(trt, builder, model.SerializeToString(), config, precision, max_size, memory)
     sidecar = Sidecar(
         config=config,
         scorer=scorer,
         precision=precision,
         library=trt.__name__,
         library_version=trt.__version__,
-        gpu=gpu.name if gpu else None,
-        compute_capability=gpu.capability if gpu else None,
+        gpu=card.name if card else None,
+        compute_capability=card.capability if card else None,
         profiles=shapes,
         sha256=hashlib.sha256(plan).hexdigest(),
         source="default" if source == DEFAULT_MODEL else source.name,
@@ -89,31 +69,61 @@ def build_engine(source: Path, out: Path, precision: str = "fp16", max_size: tup
     return sidecar
 
 
-def profiles(config: Config, max_size: tuple[int, int] | None) -> list[Profile]:
-    """Smallest first: a pass runs in the first that it fits."""
-    if max_size and min(max_size) < LEAST_MAX_SIDE:
-        raise InputError(f"--max-size must be at least {LEAST_MAX_SIDE}x{LEAST_MAX_SIDE}.")
-    sizes = [
-        tuple(side // SIDE_MULTIPLE * SIDE_MULTIPLE for side in size)
-        for size in ([max_size] if max_size else PASS_SIZES)
-    ]
-    small = tuple(map(min, sizes[0], SMALL_SIZE))
+def _largest_that_fits(
+    trt: ModuleType, builder: Any, graph: bytes, config: Config, precision: str, max_size: Size | None, memory: int
+) -> tuple[bytes, list[Profile]]:
+    plans = [plan_bounds(share * memory / weight(config, precision), max_size) for share in SHARES_TO_PLAN_FOR]
+    attempts = list(dict.fromkeys(tuple(bounds) for bounds in plans if bounds))
+    if not attempts:
+        raise BackendError(
+            f"{memory / GIB:.1f} GiB of GPU memory is too little for an {precision} engine of this model."
+        )
+    for bounds in attempts:
+        log.info("Its profiles go up to: %s", "; ".join(map(str, bounds)))
+        shapes = make_profiles(config, bounds)
+        try:
+            return _compile(trt, builder, graph, shapes, memory), shapes
+        except BackendError as error:
+            fault = error
+            if not re.search("memory|workspace", str(error), re.IGNORECASE):
+                break
+            log.info("That needs more memory.")
+    raise BuildError(str(fault)) from fault
 
-    def profile(size: tuple[int, ...], usual: tuple[int, ...], classes: int) -> Profile:
-        return {
-            "image": [[1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3], [1, *usual, 3], [1, *size, 3]],
-            "boxes": [[1, count, 4] for count in (1, 3, MAX_EXEMPLARS)],
-            "exemplars": [[count, config.exemplar_size] for count in (1, 1, MAX_EXEMPLARS)],
-            "groups": [[1, 1], [1, 3], [classes, MAX_EXEMPLARS]],
-        }
 
-    # A card that needs `max_size` has no memory to spare for several classes.
-    first = profile(small, tuple(map(min, small, USUAL_SIZE)), 1 if max_size else SMALL_CLASSES)
-    halfway = [
-        tuple((side + low) // 2 // SIDE_MULTIPLE * SIDE_MULTIPLE for side, low in zip(size, small, strict=True))
-        for size in sizes
-    ]
-    return [first, *(profile(size, usual, 1) for size, usual in zip(sizes, halfway, strict=True) if size != small)]
+def _compile(trt: ModuleType, builder: Any, graph: bytes, shapes: list[Profile], memory: int) -> bytes:
+    check, card = checker(trt), gpu.find_gpu()
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(check(network, "create a network"), check)
+    if not parser.parse(graph):
+        check(False, f"read the graph ({parser.get_error(0)})")
+    settings = check(builder.create_builder_config(), "create its settings")
+    settings.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, memory)
+    if hasattr(trt.BuilderFlag, "TF32"):
+        settings.clear_flag(trt.BuilderFlag.TF32)
+    for profile in shapes:
+        ranges = builder.create_optimization_profile()
+        for name, (least, usual, largest) in profile.items():
+            ranges.set_shape(name, least, usual, largest)
+        check(settings.add_optimization_profile(ranges) >= 0, "add a profile")
+
+    timing_file = cache_dir() / f"timing-{short_hash(trt.__version__, card)}.cache"
+    if trt.__name__ == "tensorrt":
+        timings = check(
+            settings.create_timing_cache(timing_file.read_bytes() if timing_file.exists() else b""),
+            "read its timing cache",
+        )
+        check(settings.set_timing_cache(timings, True), "use its timing cache")
+    elif card:
+        settings.num_compute_capabilities = 1
+        check(settings.set_compute_capability(trt.ComputeCapability.CURRENT, 0), f"target {card.name}")
+
+    with build_monitor(trt) as monitor:
+        settings.progress_monitor = monitor
+        plan = check.call(builder.build_serialized_network, "build the engine", network, settings)
+    if trt.__name__ == "tensorrt":
+        write_atomically(timing_file, bytes(settings.get_timing_cache().serialize()))
+    return bytes(plan)
 
 
 def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config, Weights]:
@@ -131,23 +141,3 @@ def _graph(source: Path, precision: str) -> tuple[onnx.ModelProto, Config, Weigh
             f"{source} is {header['precision']}, so it cannot make an {precision} engine. Export it as fp32."
         )
     return to_fp16(model) if header["precision"] != precision else model, header["config"], header["scorer"]
-
-
-def _monitor(trt: ModuleType, bar: tqdm) -> Any:
-    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
-        interrupted = False
-
-        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
-            bar.set_postfix_str(phase[:50])
-
-        def phase_finish(self, phase: str) -> None:
-            bar.refresh()
-
-        def step_complete(self, phase: str, step: int) -> bool:
-            try:
-                bar.update()
-            except KeyboardInterrupt:  # TensorRT would swallow it; False asks it to stop
-                self.interrupted = True
-            return not self.interrupted
-
-    return Monitor()

@@ -3,36 +3,18 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from ssd_deploy.checkpoint import Weights, make_header, parse_header
 from ssd_deploy.config import Config
-from ssd_deploy.errors import BackendError, InputError, install_command
+from ssd_deploy.errors import BackendError, InputError
 from ssd_deploy.files import read_text, write_atomically
 from ssd_deploy.runtime.backends.gpu import Gpu
+from ssd_deploy.runtime.backends.profiles import Profile
 
 SIDECAR_FORMAT_VERSION = 2
 SUFFIXES = (".engine", ".plan", ".trt")
-LIBRARIES = ("tensorrt", "tensorrt_rtx")
-
-Profile = dict[str, list[list[int]]]  # input name -> its least, usual and largest shape
-
-
-def import_tensorrt(libraries: tuple[str, ...] = LIBRARIES) -> ModuleType:
-    faults = []
-    for name in libraries:
-        try:
-            return import_module(name)
-        except (ImportError, OSError) as error:
-            faults.append(str(error))
-    raise BackendError(
-        f"TensorRT cannot be imported ({'; '.join(faults)}). "
-        f'Install it: {install_command("tensorrt")}, or ".[tensorrt-rtx]" for a GeForce RTX card.'
-    )
 
 
 @dataclass
@@ -84,22 +66,3 @@ class Sidecar:
 
 def rebuild_advice(engine: Path, source: str = "MODEL.onnx") -> str:
     return f"Rebuild it here: ssd-deploy build-engine {source} --out {engine}"
-
-
-@cache
-def checker(trt: ModuleType) -> Any:
-    """The process's one TensorRT logger. TensorRT's calls return False or None, and only log the reason."""
-
-    class Checker(trt.ILogger):  # type: ignore[name-defined]
-        last_error = "no reason was logged"
-
-        def log(self, severity: object, message: str) -> None:
-            if severity in (trt.ILogger.ERROR, trt.ILogger.INTERNAL_ERROR):
-                self.last_error = message
-
-        def __call__(self, result: Any, action: str, advice: str = "") -> Any:
-            if result is None or result is False:
-                raise BackendError(f"TensorRT could not {action}: {self.last_error} {advice}".strip())
-            return result
-
-    return Checker()

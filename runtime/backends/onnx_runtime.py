@@ -1,11 +1,9 @@
 """ONNX Runtime, on the CPU or CUDA."""
 
-import io
 import os
 import platform
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import onnxruntime as ort
 import psutil
 
 from ssd_deploy.checkpoint import METADATA_KEY, parse_header
-from ssd_deploy.errors import BackendError, InputError, install_command
+from ssd_deploy.errors import BackendError, InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
 from ssd_deploy.files import cached, short_hash
 from ssd_deploy.runtime.backends.base import Backend, Feed
@@ -87,43 +85,31 @@ def session_options(threads: int | None = None) -> ort.SessionOptions:
 @cache
 def int8_saturates() -> bool:
     """On x86 without VNNI, sums of uint8 * int8 pass through 16 bits. One product of extreme values shows it."""
-    return bool(_tiny_session([CPU]).run(None, {"x": np.full((16, 64), 255, np.uint8)})[0][0, 0] != 64 * 255 * 127)
+    x, weights = np.full((16, 64), 255, np.uint8), np.full((64, 16), 127, np.int8)
+    (product,) = one_node_session("MatMulInteger", x, weights, "cpu").run(None, {"x": x})
+    return bool(product[0, 0] != 64 * 255 * 127)
 
 
-def require_cuda_provider() -> None:
-    """Tried on a tiny graph, so that a machine without the libraries does not wait for the real one."""
-    advice = f"Install its libraries: {install_command('cuda')}"
-    if CUDA not in ort.get_available_providers():
-        raise BackendError(f"this build of ONNX Runtime has no CUDA provider. {advice}")
-    ort.set_default_logger_severity(FATAL_ONLY)
-    with redirect_stdout(io.StringIO()):  # it prints what it misses, where our results go
-        ort.preload_dlls()
-    try:
-        providers = _tiny_session(PROVIDERS["cuda"]).get_providers()
-    except Exception as error:
-        raise BackendError(f"ONNX Runtime could not start CUDA ({error}). {advice}") from error
-    # It lists CUDA even when that cannot load, and then runs on the CPU without a word.
-    if CUDA not in providers:
-        raise BackendError(f"ONNX Runtime could not start CUDA. {advice}")
+def one_node_session(operator: str, x: np.ndarray, weights: np.ndarray, device: str) -> ort.InferenceSession:
+    """For probing: it applies `operator` to an input named "x", of this type and shape, and to `weights`."""
 
-
-def _tiny_session(providers: list) -> ort.InferenceSession:
     def make(scratch: Path) -> None:
-        from onnx import TensorProto, helper, numpy_helper
+        from onnx import ValueInfoProto, helper, numpy_helper
 
         graph = helper.make_graph(
-            [helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
-            "saturation",
-            [helper.make_tensor_value_info("x", TensorProto.UINT8, [16, 64])],
-            [helper.make_tensor_value_info("y", TensorProto.INT32, [16, 16])],
-            [numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")],
+            [helper.make_node(operator, ["x", "w"], ["y"])],
+            "probe",
+            [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
+            [ValueInfoProto(name="y")],
+            [numpy_helper.from_array(weights, "w")],
         )
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
         scratch.write_bytes(model.SerializeToString())
 
     options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    return ort.InferenceSession(cached("int8-probe.onnx", make), options, providers, enable_fallback=False)
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    path = cached(f"probe-{short_hash(operator, x.shape, x.dtype.str, weights.tobytes())}.onnx", make)
+    return ort.InferenceSession(path, options, PROVIDERS[device], enable_fallback=False)
 
 
 def cpu_features() -> list[str]:

@@ -11,10 +11,12 @@ import numpy as np
 
 from ssd_deploy.errors import BackendError
 from ssd_deploy.files import cache_dir, write_atomically
+from ssd_deploy.runtime.backends import gpu
 from ssd_deploy.runtime.backends.base import Backend, Feed
 from ssd_deploy.runtime.backends.cuda_memory import CudaMemory
-from ssd_deploy.runtime.backends.engine_file import LIBRARIES, Sidecar, checker, import_tensorrt, rebuild_advice
-from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
+from ssd_deploy.runtime.backends.engine_file import Sidecar, rebuild_advice
+from ssd_deploy.runtime.backends.profiles import Bound
+from ssd_deploy.runtime.backends.tensorrt_library import LIBRARIES, checker, import_tensorrt
 
 
 class TensorRTBackend(Backend):
@@ -24,13 +26,14 @@ class TensorRTBackend(Backend):
     def __init__(self, path: Path) -> None:
         sidecar, plan = Sidecar.load(path), path.read_bytes()
         trt = import_tensorrt(tuple(sorted(LIBRARIES, key=lambda library: library != sidecar.library)))
-        sidecar.check(path, plan, trt, find_gpu())
-        require_gpu()
+        sidecar.check(path, plan, trt, gpu.find_gpu())
+        gpu.require_gpu()
         self.config, self.precision, self._profiles = sidecar.config, sidecar.precision, sidecar.profiles
         self.scorer = sidecar.scorer
-        self.max_sizes = [(height, width) for _, height, width, _ in (p["image"][2] for p in self._profiles)]
+        self.bounds = [Bound.of(profile) for profile in self._profiles]
+        self.max_sizes = self.sizes_for(1)
         self._check, self._memory, self._lock = checker(trt), CudaMemory(), threading.Lock()
-        self._runtime = trt.Runtime(self._check)
+        self._runtime = self._check.start(trt.Runtime)
         advice = rebuild_advice(path, sidecar.source)
         self._engine = self._check(self._runtime.deserialize_cuda_engine(plan), f"load {path}", advice)
         names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
@@ -63,6 +66,9 @@ class TensorRTBackend(Backend):
         )
         return settings
 
+    def sizes_for(self, shots: int) -> Sequence[tuple[int, int]]:
+        return [(bound.height, bound.width) for bound in self.bounds if shots <= bound.shots]
+
     def accepts(self, feed: Feed) -> bool:
         return self._profile_for(feed) is not None
 
@@ -91,12 +97,13 @@ class TensorRTBackend(Backend):
     def _reshape(self, feed: Feed, profile: int) -> None:
         context, self._shapes, self._uploaded = self._context, {}, {}
         if profile != context.active_optimization_profile:
-            self._check(context.set_optimization_profile_async(profile, self._memory.stream), "switch profiles")
+            self._check.call(context.set_optimization_profile_async, "switch profiles", profile, self._memory.stream)
         for name, array in feed.items():
             self._check(context.set_input_shape(name, array.shape), f"set the shape of {name}")
         for name, dtype in self._outputs.items():
             self._bind(name, self._memory.device(name, dtype.itemsize * math.prod(context.get_tensor_shape(name))))
-        scratch = context.update_device_memory_size_for_shapes()
+        # This network always needs some, so 0 can only be the sign of an error.
+        scratch = self._check(context.update_device_memory_size_for_shapes() or None, "work out the memory it needs")
         context.set_device_memory(self._memory.device("scratch", scratch), scratch)
         self._shapes = {name: array.shape for name, array in feed.items()}
 

@@ -42,7 +42,8 @@ def read_canvas(
 ) -> Reading:
     """Tiles whose window is not wanted are passed over. What is found in the others does not depend on that."""
     height, width = canvas.shape[:2]
-    tiles = plan_tiles((width, height), reader.backend.max_sizes, len(classes) * max(map(len, classes)), longest_box)
+    shots = max(map(len, classes))
+    tiles = plan_tiles((width, height), reader.backend.sizes_for(shots), len(classes) * shots, longest_box)
     if len(tiles) == 1:
         report(0, 1)
         return reader.read(canvas, classes)

@@ -7,12 +7,11 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ssd_deploy.limits import MAX_PASS_PIXELS, SIDE_MULTIPLE, TILE_SIDE
+from ssd_deploy.limits import MAX_PASS_PIXELS, SIDE_MULTIPLE, TILE_SIDE, USUAL_MAPS
 
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom
 Span = tuple[int, int, int, int]  # along one axis: a window's start and stop, then its core's
 LEAST_OVERLAP = 64  # context on each side of a tile's core
-USUAL_MAPS = 4  # memory grows with pixels times exemplars, so a pass with more of them gets fewer pixels
 
 
 @dataclass(frozen=True)

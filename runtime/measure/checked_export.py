@@ -33,7 +33,9 @@ def export_onnx(checkpoint: Checkpoint, path: Path, precision: str = "fp32") -> 
         onnx.checker.check_model(scratch)
         error = probe_error(OnnxBackend(scratch), reference)
         if np.isnan(error):
-            raise SSDError("this checkpoint's output is flat, so its export cannot be checked. Train it further.")
+            raise SSDError(
+                "this checkpoint's output is flat or NaN, so its export cannot be checked. Train it further."
+            )
         if error > DENSITY_TOLERANCE[precision]:
             raise SSDError(
                 f"the {precision} export differs from PyTorch by {error:.2g} of the density; "

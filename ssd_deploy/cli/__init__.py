@@ -24,6 +24,7 @@ for command in (
     deploy.build_engine,
     measure.benchmark,
     measure.doctor,
+    measure.check,
 ):
     app.command()(command)
 

@@ -38,11 +38,15 @@ def calibrate(
 
 def export(
     checkpoint: Annotated[Path | None, Argument(help="Default: the bundled model.")] = None,
-    onnx: Annotated[bool, Option("--onnx", help="Write ONNX, which is the only format.")] = True,
+    onnx: Annotated[bool, Option("--onnx", help="Write ONNX, which is the default.")] = True,
+    triton: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a Triton model repository that serves whole counts.")
+    ] = None,
     out: Annotated[Path | None, Option(help="Default: the checkpoint's name, or model.onnx here.")] = None,
     precision: Annotated[
-        Literal["fp32", "fp16", "int8"], Option(help="An fp32 file also makes fp16 engines.")
-    ] = "fp32",
+        Literal["fp32", "fp16", "int8"] | None,
+        Option(help="Default: fp32, which also makes fp16 engines. For Triton, what `count` would choose there."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the fused network as ONNX, checked against PyTorch, and the object stage beside it."""
@@ -51,13 +55,21 @@ def export(
     from ssd_deploy.runtime.measure.checked_export import export_onnx, object_graph_path
 
     source = model_path(checkpoint)
+    if triton:
+        from ssd_deploy.runtime.triton.repository import write_repository
+
+        if out:
+            raise InputError("give either --triton or --out.")
+        write_repository(source, triton, precision or "auto", overwrite)
+        print(triton)
+        return
     out = out or (Path("model.onnx") if source == DEFAULT_MODEL else source.with_suffix(".onnx"))
     refuse_overwriting([out], [source])
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out} must end in .onnx.")
     for path in (out, object_graph_path(out)):
         refuse_foreign(path, is_our_graph, overwrite)
-    export_onnx(Checkpoint.load(source), out, precision)
+    export_onnx(Checkpoint.load(source), out, precision or "fp32")
     print(out)
 
 
@@ -66,14 +78,19 @@ def build_engine(
     out: Annotated[Path | None, Option(help="Default: beside the model; for the bundled one, in the cache.")] = None,
     precision: Annotated[Literal["fp16", "fp32"], Option()] = "fp16",
     max_size: Annotated[
-        str | None, Option(metavar="HxW", help="The largest pass, for cards with little memory.")
+        str | None, Option(metavar="HxW", help="The largest pass. Default: what memory allows.")
+    ] = None,
+    memory: Annotated[
+        float | None,
+        Option(min=1, max=1024, metavar="GIB", help="For one pass. Default: most of what is free, or 4 with no GPU."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Build a TensorRT engine with dynamic shapes."""
     from ssd_deploy.checkpoint import model_path
     from ssd_deploy.files import DEFAULT_MODEL
-    from ssd_deploy.runtime.backends import build_checked_engine, cached_engine_path
+    from ssd_deploy.runtime.backends.checked_engine import build_checked_engine
+    from ssd_deploy.runtime.backends.engine_cache import cached_engine_path
     from ssd_deploy.runtime.backends.engine_file import SUFFIXES, Sidecar
     from ssd_deploy.runtime.backends.gpu import find_gpu
 
@@ -85,9 +102,10 @@ def build_engine(
     may_replace = overwrite or out.parent == cache_dir()
     refuse_foreign(out, is_engine_of(Sidecar.path_for(out)), may_replace)
     refuse_foreign(Sidecar.path_for(out), is_sidecar, may_replace)
-    build_checked_engine(source, out, precision, parse_size(max_size) if max_size else None)
+    size, memory_bytes = parse_size(max_size) if max_size else None, int(memory * 2**30) if memory else None
+    build_checked_engine(source, out, precision, size, memory_bytes)
     if not find_gpu():
-        log.info("With no GPU here, the engine has not run. Check it on one: ssd-deploy benchmark --model ENGINE")
+        log.info("With no GPU here, the engine has not run. Check it on one: ssd-deploy check --engine ENGINE")
     print(out)
 
 

@@ -1,4 +1,4 @@
-"""`ssd-deploy evaluate`, `benchmark` and `doctor`."""
+"""`ssd-deploy evaluate`, `benchmark`, `doctor` and `check`."""
 
 import json
 from dataclasses import asdict
@@ -118,10 +118,30 @@ def benchmark(
 def doctor(as_json: Json = False) -> None:
     """Say which backends work here, why the others do not, and how to install them."""
     from ssd_deploy.files import cache_dir
-    from ssd_deploy.runtime.measure.doctor import environment, examine
+    from ssd_deploy.runtime.measure.doctor import environment, examine, warnings
 
     findings = examine()
     report = environment() | {"cache": str(cache_dir()), "backends": [asdict(finding) for finding in findings]}
+    report["warnings"] = warnings()
     print(json.dumps(report) if as_json else printing.doctor(report))
     if not any(finding.works for finding in findings):
+        raise Exit(1)
+
+
+def check(
+    model: Annotated[Path | None, Option(help="A checkpoint or an ONNX file. Default: the bundled model.")] = None,
+    engine: Annotated[Path | None, Option(help="Check only this engine, which was built from that model.")] = None,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto: the GPU if there is one.")] = "auto",
+    runs: Annotated[int, Option(min=3, help="Timed passes for each row.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Check and time every backend, precision and engine profile, with no data. Fails if one is wrong."""
+    from ssd_deploy.checkpoint import model_path
+    from ssd_deploy.runtime.measure.doctor import environment
+    from ssd_deploy.runtime.measure.self_check import check_backends
+
+    report = environment() | check_backends(model_path(model), engine and model_path(engine), device, runs)
+    print(json.dumps(report) if as_json else printing.check(report))
+    if not report["passed"]:
+        log.error("error: a backend failed its check.")
         raise Exit(1)

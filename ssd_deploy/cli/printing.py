@@ -54,7 +54,23 @@ def doctor(report: Report) -> str:
     for found in report["backends"]:
         lines.append(f"{'ok' if found['works'] else 'no'}  {found['backend']} on {found['device']}: {found['detail']}")
         lines += [f"    It also needs: {found['install']}"] if found["install"] else []
-    return "\n".join(lines)
+    return "\n".join(lines + [f"Warning: {warning}" for warning in report["warnings"]])
+
+
+def check(report: Report) -> str:
+    def cells(row: Report) -> list[str]:
+        error, time = row["error"], row["median_ms"]
+        measured = ["", ""] if error is None else [f"{error:.1e}", f"{time:.1f}"]
+        return [row["backend"], row["shape"], *measured, "FAILED" if row["fault"] else "ok"]
+
+    rows = report["rows"]
+    lines = [
+        environment(report),
+        "",
+        table(("Backend", "Pass", "Error", "Median ms", "Result"), list(map(cells, rows))),
+    ]
+    lines += [f"{row['backend']}: {row['fault']}" for row in rows if row["fault"]]
+    return "\n".join(lines + [f"Not installed, so not checked: {name}" for name in report["skipped"]])
 
 
 def benchmark(report: Report) -> str:

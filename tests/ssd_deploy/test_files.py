@@ -15,7 +15,7 @@ from ssd_deploy.config import PRESETS
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import DEFAULT_MODEL, atomic, cached
 from ssd_deploy.outputs import is_checkpoint, is_our_graph
-from ssd_deploy.runtime.backends import _cache_key
+from ssd_deploy.runtime.backends.cache_keys import cache_key
 from tests.support import run, start, write_discs
 
 
@@ -77,10 +77,10 @@ def test_an_unusable_cache_names_its_setting(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("module", [config, resnet])
 def test_the_cache_key_follows_the_code_behind_the_graph(module, tmp_path, monkeypatch):
-    before = _cache_key(DEFAULT_MODEL, "fp32")
+    before = cache_key(DEFAULT_MODEL, "fp32")
     (edited := tmp_path / "edited.py").write_bytes(Path(module.__file__).read_bytes() + b"CHANGED = 1")
     monkeypatch.setattr(module, "__file__", str(edited))
-    assert _cache_key(DEFAULT_MODEL, "fp32") != before
+    assert cache_key(DEFAULT_MODEL, "fp32") != before
 
 
 @pytest.mark.parametrize(
