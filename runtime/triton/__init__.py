@@ -1,0 +1,1 @@
+"""Serving whole counts from NVIDIA Triton, through its Python backend."""
