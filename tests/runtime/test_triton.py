@@ -17,7 +17,7 @@ from PIL import Image
 
 from ssd_deploy.files import DEFAULT_MODEL, EXAMPLE_IMAGE
 from ssd_deploy.limits import PASS_SIZES
-from tests.support import BOXES, ROOT, run, wait_until
+from tests.support import BOXES, run, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -25,24 +25,26 @@ def triton(tmp_path_factory):
     """Sends the fields to the served model."""
     if not (wheel := find_spec("pytriton")):
         pytest.skip("needs Triton: pip install --no-deps nvidia-pytriton")
+    if not np.__version__.startswith("1."):
+        pytest.skip('that Triton crashes with NumPy 2: pip install -e . "numpy<2"')
     http = pytest.importorskip("tritonclient.http")
     home, folder = Path(wheel.origin).parent / "tritonserver", tmp_path_factory.mktemp("triton")
     run("export", "--triton", folder / "models")
-    # The wheel has a stub for each Python. Triton prefers one in the model's folder, from where it needs its libraries.
+    # The wheel has a stub for each Python, which belongs in the backend's folder.
     stub = home / "python_backend_stubs/{}.{}/triton_python_backend_stub".format(*sys.version_info)
-    shutil.copy(stub, folder / "models/ssd_deploy")
+    shutil.copy(stub, shutil.copytree(home / "backends/python", folder / "backends/python"))
     libraries = [sysconfig.get_config_var("LIBDIR"), str(home.parent.parent / "nvidia_pytriton.libs")]
     environment = os.environ | {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
-        "PYTHONHOME": sys.base_prefix,
-        "PYTHONPATH": os.pathsep.join([str(ROOT), sysconfig.get_path("purelib")]),
+        # The stub takes the environment of the first Python on the PATH, and ignores PYTHONPATH.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "HF_HUB_CACHE": str(folder / "empty"),
         "HF_HUB_OFFLINE": "1",
         "SSD_DEPLOY_CACHE": str(folder / "cache"),
     }
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    options = [f"--model-repository={folder / 'models'}", f"--backend-directory={home / 'backends'}"]
+    options = [f"--model-repository={folder / 'models'}", f"--backend-directory={folder / 'backends'}"]
     options += ["--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
     client = http.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=300)
 
