@@ -64,7 +64,8 @@ def benchmark(
 
     for row in rows if baseline and has_torch else ():
         for size, times in row["sizes"].items():
-            times["speedup"] = rows[0]["sizes"][size]["network"]["median_ms"] / times["network"]["median_ms"]
+            if times["network"]:
+                times["speedup"] = rows[0]["sizes"][size]["network"]["median_ms"] / times["network"]["median_ms"]
     passed = all(row["parity"]["passed"] for row in rows)
     return {"environment": environment(), "photos": len(stream), "rows": rows, "skipped": skipped, "passed": passed}
 

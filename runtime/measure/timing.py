@@ -15,6 +15,7 @@ from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import PRESETS
 from ssd_deploy.errors import require
 from ssd_deploy.images import load_image
+from ssd_deploy.runtime.backends.base import make_feed
 from ssd_deploy.runtime.batch.prefetch import map_ahead
 from ssd_deploy.runtime.counting.counter import Counter
 
@@ -68,10 +69,10 @@ def measure(
     row: dict[str, Any] = {"first_result_ms": 1000 * (time.time() - launched), "sizes": {}}
     for path, boxes in sized:
         pixels = load_image(path)
-        row["sizes"]["{}x{}".format(*pixels.shape)] = {
-            "network": _latency(partial(counter.backend.density, pixels, [boxes]), seconds),
-            "file_to_count": _latency(partial(counter.count, path, boxes), seconds),
-        }
+        times = row["sizes"]["{}x{}".format(*pixels.shape)] = {"network": {}}
+        if counter.backend.accepts(make_feed(counter.config, pixels, [boxes])):  # a small card's engine needs tiles
+            times["network"] = _latency(partial(counter.backend.density, pixels, [boxes]), seconds)
+        times["file_to_count"] = _latency(partial(counter.count, path, boxes), seconds)
         row.setdefault("peak_memory_mb", _peak_memory() / 2**20)
 
     counts, latencies = [], []
