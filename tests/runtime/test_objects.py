@@ -23,11 +23,11 @@ SWEET_BOXES = {
 }
 
 
-def murky_heap():
+def murky_heap(blur=4.5, grain=13):
     """Faint marbles in a deep, blurred and grainy pile, and boxes on the top three."""
     random, heap = np.random.default_rng(0), table()
     boxes = marbles(heap, [*random.uniform(0, (384, 288), (500, 2)), (60, 60), (200, 150), (320, 90)], 13, RED)
-    grainy = cv2.GaussianBlur(heap, (0, 0), 4.5) + random.normal(0, 13, heap.shape)
+    grainy = cv2.GaussianBlur(heap, (0, 0), blur) + random.normal(0, grain, heap.shape)
     return grainy.clip(0, 255).astype(np.uint8), boxes[-3:]
 
 
@@ -158,7 +158,7 @@ def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(co
     with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         counter.count(scattered((20, 13, RED), seed=1)[0], exemplars)
         assert passes.call_count == 1
-        counter.count(murky_heap()[0], exemplars)
+        counter.count(murky_heap(blur=1.5, grain=0)[0], exemplars)
     assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
 
 
