@@ -69,7 +69,8 @@ def measure(
     row: dict[str, Any] = {"first_result_ms": 1000 * (time.time() - launched), "sizes": {}}
     for path, boxes in sized:
         pixels = load_image(path)
-        times = row["sizes"]["{}x{}".format(*pixels.shape)] = {"network": {}}
+        times: dict[str, dict[str, float]] = {"network": {}}
+        row["sizes"]["{}x{}".format(*pixels.shape)] = times
         if counter.backend.accepts(make_feed(counter.config, pixels, [boxes])):  # a small card's engine needs tiles
             times["network"] = _latency(partial(counter.backend.density, pixels, [boxes]), seconds)
         times["file_to_count"] = _latency(partial(counter.count, path, boxes), seconds)
