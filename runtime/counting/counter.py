@@ -171,7 +171,9 @@ class Counter:
         if max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
             message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
             return [a.scan for a in best], [*borrowed.reasons, Reason(code="unlike-exemplars", message=message)]
-        if exemplars.lessons:  # they tell candidates from the exemplars that they were made with
+        # Saved corrections tell candidates from the very exemplars that they were made with. And a class that has a
+        # pass of its own would adopt the objects of another before the two have competed for them.
+        if exemplars.lessons or len(best) > 1:
             return [attempt.scan for attempt in best], borrowed.reasons
         return [scan for a in best for scan in self._by_adoption(pixels, a.scan, region)], borrowed.reasons
 

@@ -162,6 +162,15 @@ def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(co
     assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
 
 
+def test_a_class_in_a_pass_of_its_own_adopts_nothing(counter):
+    reference, small, large = scattered((6, 13, RED), (2, 44, BLUE), size=(560, 420))
+    exemplars = Exemplars.from_image(reference, {"small": small[:3], "large": large[:1]})
+    with mock.patch.object(counter, "_by_adoption") as adoption:
+        result = counter.count(reference[:, ::-1], exemplars)
+    assert result.kinds["small"].scale > 1.5 * result.kinds["large"].scale
+    assert counts(result) == {"small": 6, "large": 2} and not adoption.called
+
+
 def test_borrowed_exemplars_are_seen_at_the_size_that_a_bounded_view_gives(counter):
     pixels, boxes = scattered((96, 6, RED))
     with (
