@@ -198,7 +198,10 @@ def test_a_failed_build_is_not_repeated_until_something_changes(first_use, compi
     assert first_use().exists()
 
 
-def test_ctrl_c_stops_a_build_although_tensorrt_swallows_exceptions(trt):
+def test_ctrl_c_stops_a_build_although_tensorrt_swallows_exceptions(trt, request):
+    # A process that a script starts in the background inherits an ignored Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     answers = []
     with pytest.raises(KeyboardInterrupt), build_monitor(trt) as monitor:
         answers.append(monitor.step_complete("phase", 0))
