@@ -24,6 +24,7 @@ class Builder:
         self.quantizable: dict[str, str] = {}  # stable name -> tensor; calibration measures these
         self._steps: dict[str, np.ndarray] = {}  # dequantized tensor -> its quantization step
         self._constants: dict[object, str] = {}
+        self._sizes: dict[tuple[str, int], str] = {}
         self._casts: dict[str, str] = {}  # tensor -> its first cast
 
     def op(self, kind: str, *inputs: Operand, name: str | None = None, **attributes: Any) -> str:
@@ -73,7 +74,9 @@ class Builder:
 
     def size(self, x: str, axis: int) -> str:
         """Read from the tensor's cast if it has one, since TensorRT allows uint8 into nothing but a cast."""
-        return self.op("Gather", self.op("Shape", self._casts.get(x, x)), [axis])
+        if (x, axis) not in self._sizes:
+            self._sizes[x, axis] = self.op("Gather", self.op("Shape", self._casts.get(x, x)), [axis])
+        return self._sizes[x, axis]
 
     def shape(self, *sizes: str | int) -> str:
         return self.op("Concat", *(size if isinstance(size, str) else [size] for size in sizes), axis=0)
@@ -97,16 +100,21 @@ class Builder:
         share = self.op("Div", 256.0, self.op("Cast", rows, to=TensorProto.FLOAT))
         return self.op("Mul", self.widen(self.op("MatMul", weights, x)), share)
 
-    def quantize(self, x: str, name: str) -> str:
-        """Mark `x` as a tensor that INT8 holds in 8 bits."""
-        self.quantizable[name] = x
+    def quantize(self, x: str, name: str, signed: bool = False) -> str:
+        """Mark `x` as a tensor that INT8 holds in 8 bits. The right side of a product is twice as fast if `signed`."""
+        self.quantizable.setdefault(name, x)
         if name not in self.ranges:
             return x
         low, high = min(self.ranges[name][0], 0.0), max(self.ranges[name][1], 1e-6)
-        step = np.float32((high - low) / 255)
-        grid = self.constant(step), self.constant(round(-low / step), np.uint8)
+        if signed:
+            return self.on_grid(x, max(-low, high) / 127, np.int8(0))
+        return self.on_grid(x, (high - low) / 255, np.uint8(round(-low * 255 / (high - low))))
+
+    def on_grid(self, x: str, step: float, zero: np.integer) -> str:
+        """`x` in 8 bits, of the type of `zero`."""
+        grid = self.constant(step), self.constant(zero, type(zero))
         restored = self.op("DequantizeLinear", self.op("QuantizeLinear", x, *grid), *grid)
-        self._steps[restored] = np.asarray(step)
+        self._steps[restored] = np.asarray(step, np.float32)
         return restored
 
     def conv(

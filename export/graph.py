@@ -7,16 +7,15 @@ import onnx
 from onnx import TensorProto, helper
 
 from ssd_deploy.checkpoint import METADATA_KEY, Checkpoint, Ranges, make_header
-from ssd_deploy.config import APPEARANCE_WIDTH, STAGE_CHANNELS, STAGE_STRIDES
+from ssd_deploy.config import APPEARANCE_WIDTH, STAGE_CHANNELS, STAGE_STRIDES, Config
 from ssd_deploy.errors import InputError
 from ssd_deploy.export import ONNX_FORMAT_VERSION
 from ssd_deploy.export.builder import Builder
-from ssd_deploy.export.graph_backbone import backbone, is_backbone
+from ssd_deploy.export.graph_backbone import backbone, bundled_ranges
 from ssd_deploy.export.graph_locator import Locator
 from ssd_deploy.export.graph_regression import Regression
 from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, sampling_matrix, unit_rms
 from ssd_deploy.export.precision import to_fp16
-from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.resnet import backbone_weights
 
 MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
@@ -24,10 +23,7 @@ MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
 
 def build_graph(checkpoint: Checkpoint, precision: str = "fp32") -> onnx.ModelProto:
     """For INT8, a checkpoint that was never calibrated gets the bundled ranges of the backbone, which all share."""
-    ranges = {}
-    if precision == "int8":
-        bundled = Checkpoint.load(DEFAULT_MODEL, weights=False).int8_ranges
-        ranges = checkpoint.int8_ranges or {name: span for name, span in bundled.items() if is_backbone(name)}
+    ranges = (checkpoint.int8_ranges or bundled_ranges()) if precision == "int8" else {}
     model = trace(checkpoint, ranges)[0]
     return to_fp16(model) if precision == "fp16" else model
 
@@ -37,23 +33,20 @@ def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict
     config = checkpoint.config
     g = Builder(ranges)
     used = g.op("Cast", g.op("Greater", "groups", g.constant(-1, np.int32)), to=TensorProto.FLOAT)
-    shares = g.op("Div", used, g.op("ReduceSum", used, [1]))
-    fine, pyramid = backbone(g, backbone_weights(), "image")
-    pyramid = [
-        [unit_rms(g, level, width) for level in stage] for stage, width in zip(pyramid, STAGE_CHANNELS, strict=True)
+    shares = g.narrow(g.op("Unsqueeze", g.op("Div", used, g.op("ReduceSum", used, [1])), [1]))
+    fine, pyramid = backbone(g, backbone_weights(), "image", config.levels)
+    sheets = [
+        unit_rms(g, g.op("Concat", *stage, axis=0), width) for stage, width in zip(pyramid, STAGE_CHANNELS, strict=True)
     ]
     try:
-        learned, decoded, logits = Regression(g, checkpoint)(_similarity_pyramid(g, checkpoint, pyramid, used))
+        learned, decoded, density = Regression(g, checkpoint, shares)(_similarities(g, checkpoint, sheets, used))
         if config.locator:
-            locator = Locator(g, checkpoint.weights, g.op("Unsqueeze", shares, [1]))
-            locator(fine, pyramid[0][-1], pyramid[1][-1], learned, decoded)
+            Locator(g, checkpoint.weights)(fine, sheets[0], sheets[1], learned, decoded)
     except KeyError as error:
         raise InputError(f"the checkpoint lacks the tensor {error}.") from error
 
-    batch, classes, shots = g.size("image", 0), g.size("groups", 0), g.size("groups", 1)
-    maps = g.reshape(g.op("Relu", logits), batch, classes, shots, g.size(logits, 2), g.size(logits, 3))
-    shares = g.op("Div", shares, config.density_scale)
-    g.op("ReduceSum", g.op("Mul", maps, g.reshape(shares, 0, 0, 1, 1)), [2], keepdims=0, name="density")
+    by_class = g.reshape(density, g.size("image", 0), g.size("groups", 0), g.size(density, 2), g.size(density, 3))
+    g.op("Div", by_class, config.density_scale, name="density")
     g.op("ReduceSum", "density", [2, 3], keepdims=0, name="count")
 
     tensor = helper.make_tensor_value_info
@@ -81,33 +74,39 @@ def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict
     return model, g.quantizable
 
 
-def _similarity_pyramid(g: Builder, checkpoint: Checkpoint, pyramid: list[list[str]], used: str) -> list[str]:
-    """For each stage [B * N * K, (G, levels), H, W]. Also emits the `encoded` output."""
-    config = checkpoint.config
-    cells = config.grid**2
+def _similarities(g: Builder, checkpoint: Checkpoint, sheets: list[str], used: str) -> list[str]:
+    """For each stage [S, H, W, C] -> [B * N * K, (L, G), H, W]. Also emits the `encoded` output."""
+    config, cells = checkpoint.config, checkpoint.config.grid**2
     key_bias = g.op("Mul", g.op("Sub", 1.0, g.op("Unsqueeze", used, [2])), np.full(cells, MASKED_LOGIT))
     key_bias = g.narrow(g.reshape(key_bias, 0, 1, -1))
-    picks = g.op("Max", "groups", g.constant(0, np.int32))
-    stages, encoded, offset = [], [], 0
-    for stage, levels in enumerate(pyramid):
-        channels, stride = STAGE_CHANNELS[stage], STAGE_STRIDES[stage]
-        height, width = (g.op("Div", g.size("image", axis), [stride]) for axis in (1, 2))
-        rows = sampling_matrix(g, "boxes", 1, stride, height, config.grid)
-        columns = sampling_matrix(g, "boxes", 0, stride, width, config.grid)
-        enhance = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias)
-        similarities = []
-        for index, level in enumerate(levels):
-            pooled = roi_align(g, level, rows, columns, config.grid, channels)
-            encoded.append(pooled)
-            given = g.narrow(g.op("Slice", "exemplars", [offset], [offset + cells * channels], [1]))
-            offset += cells * channels
-            given = g.op("Expand", given, g.shape(g.size("image", 0), 1, 1))
-            exemplars = g.op("Gather", g.op("Concat", pooled, given, axis=1), picks, axis=1)
-            image, exemplars = g.reshape(level, 0, 1, -1, channels), g.reshape(exemplars, 0, 0, -1, channels)
-            if config.enhancement:
-                image, exemplars = enhance(image, exemplars, f"enhance.{stage}.{index}")
-            similarities.append(g.reshape(cosine(g, image, exemplars, channels), -1, cells, 1, height, width))
-        stacked = g.reshape(g.op("Concat", *similarities, axis=2), 0, cells * len(levels), height, width)
-        stages.append(g.op("Relu", stacked))
-    g.op("Identity", g.widen(g.op("Concat", *encoded, axis=2)), name="encoded")
+    classes, shots = g.size("groups", 0), g.size("groups", 1)
+    rows, stages, offset = _exemplar_rows(g, config, sheets), [], 0
+    for stage, (image, blocks, channels) in enumerate(zip(sheets, config.levels, STAGE_CHANNELS, strict=True)):
+        levels, height, width = len(blocks), g.size(image, 1), g.size(image, 2)
+        exemplars = g.op("Slice", rows, [offset], [offset + levels * cells * channels], [1])
+        offset += levels * cells * channels
+        exemplars = g.transpose(g.reshape(exemplars, 0, levels, cells * channels), 1, 0, 2)
+        exemplars = g.reshape(exemplars, g.size(image, 0), classes, g.op("Mul", shots, [cells]), channels)
+        image = g.reshape(image, 0, 1, g.op("Mul", height, width), channels)
+        if config.enhancement:
+            cosines = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias).cosine(image, exemplars)
+        else:
+            cosines = cosine(g, image, exemplars, channels, f"enhance.{stage}.image")
+        by_level = g.reshape(g.op("Relu", cosines), levels, -1, g.size(image, 2), shots, cells)
+        by_map = g.transpose(g.quantize(by_level, f"learn.encode.{stage}.0.in"), 1, 3, 2, 0, 4)
+        stages.append(g.transpose(g.reshape(by_map, -1, height, width, levels * cells), 0, 3, 1, 2))
     return stages
+
+
+def _exemplar_rows(g: Builder, config: Config, sheets: list[str]) -> str:
+    """[B * N * K, D]: the drawn boxes and the given exemplars, as `groups` picks them."""
+    pooled = []
+    for image, stride, channels in zip(sheets, STAGE_STRIDES, STAGE_CHANNELS, strict=True):
+        rows = sampling_matrix(g, "boxes", 1, stride, g.size(image, 1), config.grid)
+        columns = sampling_matrix(g, "boxes", 0, stride, g.size(image, 2), config.grid)
+        pooled.append(roi_align(g, image, rows, columns, config.grid, channels))
+    encoded = g.op("Concat", *pooled, axis=2)
+    g.op("Identity", g.widen(encoded), name="encoded")
+    given = g.op("Expand", g.narrow("exemplars"), g.shape(g.size("image", 0), 1, 1))
+    picks = g.op("Max", "groups", g.constant(0, np.int32))
+    return g.reshape(g.op("Gather", g.op("Concat", encoded, given, axis=1), picks, axis=1), -1, config.exemplar_size)

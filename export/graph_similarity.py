@@ -1,6 +1,8 @@
 """RoIAlign, Feature Cross Enhancement and the cosine as ONNX nodes. The files in `model/` are their definition.
 
-Axes: B images, M boxes, N classes, K exemplars of a class, G = g * g exemplar cells, HW image cells, C channels.
+A stage's levels run as one batch, of S = L * B sheets.
+Axes: L levels, B images, M boxes, N classes, K exemplars of a class, G = g * g exemplar cells, HW image cells,
+C channels.
 """
 
 from dataclasses import dataclass
@@ -33,11 +35,23 @@ def sampling_matrix(g: Builder, boxes: str, axis: int, stride: int, size: str, g
     return g.narrow(g.op("ReduceMean", weights, [3], keepdims=0))
 
 
-def roi_align(g: Builder, level: str, rows: str, columns: str, grid: int, channels: int) -> str:
-    """[B, H, W, C] -> [B, M, G * C]."""
-    strips = g.op("MatMul", g.reshape(rows, 0, -1, g.size(level, 1)), g.reshape(level, 0, 0, -1))
-    strips = g.reshape(strips, 0, -1, grid, g.size(level, 2), channels)
-    return g.reshape(g.op("MatMul", g.op("Unsqueeze", columns, [2]), strips), 0, 0, grid * grid * channels)
+def roi_align(g: Builder, sheets: str, rows: str, columns: str, grid: int, channels: int) -> str:
+    """[S, H, W, C] -> [B, M, L * G * C]."""
+    images, height, width = g.size(rows, 0), g.size(sheets, 1), g.size(sheets, 2)
+    by_row = g.reshape(sheets, -1, images, height, g.op("Mul", width, [channels]))
+    strips = g.reshape(g.op("MatMul", g.reshape(rows, 0, -1, height), by_row), 0, -1, grid, width, channels)
+    cells = g.op("MatMul", g.reshape(columns, -1, 1, grid, width), strips)
+    return g.reshape(g.transpose(cells, 1, 0, 2, 3, 4), images, g.size(rows, 1), -1)
+
+
+def cosine(g: Builder, image: str, exemplars: str, channels: int, name: str) -> str:
+    """[S, 1, HW, C] at unit RMS and [S, N, K * G, C] -> [S, N, HW, K * G], before the ReLU."""
+    return g.op("Mul", g.op("MatMul", g.quantize(image, name), _targets(g, exemplars, channels, name)), g.weight(1 / channels))
+
+
+def _targets(g: Builder, exemplars: str, channels: int, name: str) -> str:
+    """At unit RMS they have the image's range, whose name is `name`."""
+    return g.quantize(g.transpose(unit_rms(g, exemplars, channels), 0, 1, 3, 2), name, signed=True)
 
 
 @dataclass
@@ -48,28 +62,48 @@ class Enhancement:
     cells: int  # G
     key_bias: str  # [N, 1, K * G]: far below zero for the cells of unused exemplars
 
-    def __call__(self, image: str, exemplars: str, name: str) -> tuple[str, str]:
-        """[B, 1, HW, C] and [B, N, K * G, C] -> [B, N, HW, C] and [B, N, K * G, C]."""
-        g = self.g
-        width, channels = self.weights[f"{self.prefix}.query.weight"].shape
-        image8 = g.quantize(image, f"{name}.image")
-        query = unit_rms(g, self._linear(image8, "query"), width)
-        key = unit_rms(g, self._linear(exemplars, "key"), width, gain=width**-0.5)
+    def cosine(self, image: str, exemplars: str) -> str:
+        """As `cosine`, of both sides enhanced. `FusedHead.enhanced_similarity` has the algebra."""
+        g, name = self.g, f"{self.prefix}.image"
+        channels = self.weights[f"{self.prefix}.query.weight"].shape[1]
+        image8 = g.quantize(image, name)
+        attended, for_exemplars = self._attend(image8, g.quantize(exemplars, name))
+        targets = _targets(g, self._enhanced_exemplars(exemplars, for_exemplars, channels), channels, name)
 
-        logits = g.op("Add", g.op("MatMul", query, g.transpose(key, 0, 1, 3, 2)), self.key_bias)
-        attended = g.op("MatMul", g.op("Softmax", logits, axis=-1), self._linear(exemplars, "value"))
-        # The gate scales the small matrix of T, not its large result. A column of ones carries T's bias.
+        # The enhanced image would be image + attended @ change. A column of ones carries the bias.
+        attended = g.op("Pad", attended, [0, 0, 0, 0, 0, 0, 0, 1], g.weight(1.0))
         matrix = np.vstack([self.weights[f"{self.prefix}.to_image.{part}"].T for part in ("weight", "bias")])
         gated = g.op("Mul", g.weight(matrix), self._gate(image))
-        attended = g.op("Pad", attended, [0, 0, 0, 0, 0, 0, 0, 1], g.weight(1.0))
-        enhanced_image = g.op("Add", g.op("MatMul", attended, gated), image)
+        change = g.quantize(gated, f"{self.prefix}.change")
+        turned = g.quantize(g.transpose(gated, 0, 1, 3, 2), f"{self.prefix}.change", signed=True)
 
-        logits = g.op("MatMul", key, g.transpose(query, 0, 1, 3, 2))
-        attended = g.op("MatMul", g.op("Softmax", logits, axis=-1), self._linear(image8, "value"))
+        def times(right: str) -> tuple[str, str]:
+            return g.op("MatMul", image8, right), g.op("MatMul", attended, g.op("MatMul", change, right))
+
+        own, added = times(turned)
+        growth = g.widen(g.op("Mul", attended, g.op("Add", g.op("Add", own, own), added)))
+        mean_square = g.op("Add", g.op("MatMul", growth, np.full((len(matrix), 1), 1 / channels)), 1.0)
+        length = g.op("Sqrt", g.op("Max", mean_square, RMS_EPSILON))
+        return g.op("Mul", g.op("Add", *times(targets)), g.narrow(g.op("Div", 1 / channels, length)))
+
+    def _attend(self, image: str, exemplars: str) -> tuple[str, str]:
+        """What each side reads from the other: [S, N, HW, width] and [S, N, K * G, width]."""
+        g, width = self.g, len(self.weights[f"{self.prefix}.query.weight"])
+        query = unit_rms(g, self._linear(image, "query"), width)
+        key = unit_rms(g, self._linear(exemplars, "key"), width, gain=width**-0.5)
+        to_exemplars = g.op("Add", g.op("MatMul", query, g.transpose(key, 0, 1, 3, 2)), self.key_bias)
+        to_image = g.op("MatMul", key, g.transpose(query, 0, 1, 3, 2))
+        return (
+            g.op("MatMul", g.op("Softmax", to_exemplars, axis=-1), self._linear(exemplars, "value")),
+            g.op("MatMul", g.op("Softmax", to_image, axis=-1), self._linear(image, "value")),
+        )
+
+    def _enhanced_exemplars(self, exemplars: str, attended: str, channels: int) -> str:
+        g = self.g
         apart = g.reshape(exemplars, 0, 0, -1, self.cells, channels)
-        change = g.reshape(self._linear(attended, "to_exemplar"), 0, 0, -1, self.cells, channels)
-        enhanced = g.op("Add", apart, g.op("Mul", change, self._gate(apart)))
-        return enhanced_image, g.reshape(enhanced, 0, 0, -1, channels)
+        change = self._linear(g.quantize(attended, f"{self.prefix}.attended"), "to_exemplar")
+        change = g.op("Mul", g.reshape(change, 0, 0, -1, self.cells, channels), self._gate(apart))
+        return g.reshape(g.op("Add", apart, change), 0, 0, -1, channels)
 
     def _linear(self, x: str, name: str) -> str:
         return self.g.linear(x, *(self.weights[f"{self.prefix}.{name}.{part}"] for part in ("weight", "bias")))
@@ -78,9 +112,3 @@ class Enhancement:
         g = self.g
         mean = g.narrow(g.mean_of_rows(x))
         return g.op("Sigmoid", self._linear(g.op("Relu", self._linear(mean, "gate.0")), "gate.2"))
-
-
-def cosine(g: Builder, image: str, exemplars: str, channels: int) -> str:
-    """[B, N or 1, HW, C] and [B, N, K * G, C] -> [B, N, K * G, HW], before the ReLU."""
-    exemplars = unit_rms(g, exemplars, channels, gain=1 / channels)
-    return g.op("MatMul", exemplars, g.transpose(unit_rms(g, image, channels), 0, 1, 3, 2))

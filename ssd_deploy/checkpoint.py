@@ -1,6 +1,7 @@
 """Checkpoints: the head's tensors and its config in one safetensors file. Reading one runs no code."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,18 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
         except SafetensorError as error:
             raise InputError(f"{path} is not a safetensors checkpoint ({error}).") from error
-        return cls(header["config"], tensors, header.get("notes", {}), header.get("int8_ranges", {}), header["scorer"])
+        ranges = _by_stage(header.get("int8_ranges", {}))
+        return cls(header["config"], tensors, header.get("notes", {}), ranges, header["scorer"])
+
+
+def _by_stage(ranges: Ranges) -> Ranges:
+    """Format 1 has a range for each level's features. The levels of a stage share one, which holds them all."""
+    merged: Ranges = {}
+    for name, (low, high) in ranges.items():
+        name = re.sub(r"^(enhance\.\d)\.\d\.image$", r"\1.image", name)
+        known_low, known_high = merged.get(name, (low, high))
+        merged[name] = min(low, known_low), max(high, known_high)
+    return merged
 
 
 def make_header(version: int, config: Config, scorer: Weights) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from itertools import accumulate
 from typing import Any
 
 # ResNet-50's layer2, layer3 and layer4, finest first. Every per-stage tuple below has this order.
-STAGE_LEVELS = (4, 6, 3)
+Levels = tuple[tuple[int, ...], ...]  # by stage, the blocks whose features are compared
+EVERY_LEVEL = ((0, 1, 2, 3), (0, 1, 2, 3, 4, 5), (0, 1, 2))
 STAGE_CHANNELS = (512, 1024, 2048)
 STAGE_STRIDES = (8, 16, 32)
 
@@ -39,6 +40,8 @@ class Config:
     dynamic_scale: bool = True
     refine: bool = False  # where the count is a sum of density, clear its haze first
     locator: bool = False  # whether it also gives each object a centre, a box and an appearance
+    levels: Levels = EVERY_LEVEL
+    pools_early: bool = False  # a class's exemplars are averaged before the mixing layers, and not after the decoder
 
     @property
     def output_stride(self) -> int:
@@ -47,7 +50,7 @@ class Config:
     @property
     def exemplar_size(self) -> int:
         """Floats in one encoded exemplar, laid out as [level, cell, channel] for one stage after another."""
-        return self.grid**2 * sum(n * c for n, c in zip(STAGE_LEVELS, STAGE_CHANNELS, strict=True))
+        return self.grid**2 * sum(len(blocks) * c for blocks, c in zip(self.levels, STAGE_CHANNELS, strict=True))
 
     def grids(self, stage: int) -> list[int]:
         """The exemplar grid that enters each layer of a stage's encoder, and the one that leaves the last."""
@@ -78,6 +81,8 @@ PRESETS = {
         scale_rule="compact",
         refine=True,
         locator=True,
+        levels=((0, 3), (0, 2, 5), (0,)),
+        pools_early=True,
     ),
     "paper": Config(
         preset="paper",

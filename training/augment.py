@@ -53,11 +53,10 @@ class Camera:
 
 
 def drawn_boxes(dice: Dice, scene: Scene, shots: int) -> np.ndarray:
-    """Exemplars as a hand draws them, a little loose. Sometimes all are one box, which trains one-shot use."""
+    """Exemplars as a hand draws them, a little loose or tight. Sometimes all are one box, which trains one-shot use."""
     distinct = min(1 if dice.chance(0.05) else shots, len(scene.boxes))
     boxes = dice.arrays.permutation(scene.boxes)[:distinct]
-    looseness = dice.among(dice.uniform(-0.03, 0.05), dice.uniform(0, dice.among(0.1, 0.16, 0.35))) * np.array(
-        [-1, -1, 1, 1]
-    )
+    margin = dice.among(dice.uniform(-0.03, 0.05), dice.uniform(0, dice.among(-0.15, 0.1, 0.16, 0.35)))
+    looseness = margin * np.array([-1, -1, 1, 1])
     boxes = boxes + np.tile(boxes[:, 2:] - boxes[:, :2], 2) * dice.arrays.normal(looseness, 0.035, boxes.shape)
     return np.resize(boxes, (shots, 4)).clip(0, np.tile(scene.pixels.shape[1::-1], 2))

@@ -27,7 +27,6 @@ from ssd_deploy.training.targets import centre_targets, sample_things
 class Batch(NamedTuple):
     images: np.ndarray  # uint8 [B, H, W, 3]
     boxes: np.ndarray  # [B, K, 4]
-    on_object: np.ndarray  # [B, K]: False for a box on bare ground
     lenders: np.ndarray  # [B]: whose exemplars each image is counted with; mostly its own
     dots: np.ndarray  # [T, 2]
     dot_images: np.ndarray  # [T]
@@ -91,7 +90,7 @@ class Batches:
         for photo, scene in zip(sizes, scenes, strict=True):
             view = scaling.paper_view(photo, enlargement if self.config.dynamic_scale else 1)
             scene = scene.moved(view.render(scene.pixels), view.to_canvas)
-            examples.append(Example.of(scene, scene.boxes))
+            examples.append(Example(scene, scene.boxes))
         return examples
 
     def _paper_scene(self, dice: Dice, sample: Sample, epoch: int) -> Scene:
@@ -120,7 +119,6 @@ def _batch(dice: Dice, examples: list[Example]) -> Batch:
     return Batch(
         images=np.stack([scene.pixels for scene in scenes]),
         boxes=np.array([example.boxes for example in examples], np.float32),
-        on_object=np.array([example.on_object for example in examples]),
         lenders=np.array(lenders, np.int64),
         dots=np.concatenate([scene.points for scene in scenes]).astype(np.float32),
         dot_images=np.repeat(np.arange(len(scenes)), [len(scene.points) for scene in scenes]),

@@ -1,5 +1,6 @@
 """The model, its optimiser and one step of learning."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,13 +10,14 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ssd_deploy.model.backbone import Features
 from ssd_deploy.model.network import SSD, Head, Maps
+from ssd_deploy.runtime.backends.onnx_runtime import int8_saturates
 from ssd_deploy.training.batches import Batch
+from ssd_deploy.training.int8_backbone import Int8Backbone
 from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
 from ssd_deploy.training.losses import LOSSES, coarse_density
 from ssd_deploy.training.recipe import Recipe
 from ssd_deploy.training.transport import Dots
 
-STRAY_WEIGHT = 0.05  # of the density that a box on bare ground finds
 APPEARANCE_WEIGHT = 0.3
 CROWD = 60  # an image of more objects weighs no more than one of this many, or hopeless piles would set the gradient
 
@@ -51,7 +53,10 @@ class Learner:
         self.model, self.recipe, self.device = SSD(head).to(device), recipe, device
         self.average = AveragedModel(head, multi_avg_fn=self._update_average) if recipe.average else None
         self.mixed_precision = has_fast_bfloat16(device)
-        self._features, self._maps = self.model.backbone.forward, _Lending(head).forward
+        self._features: Callable[[Tensor], Features] = self.model.features
+        self._maps, config = _Lending(head).forward, head.config
+        if device.type == "cpu" and config.preset == "compact" and not int8_saturates():
+            self._features = Int8Backbone(config.levels, torch.bfloat16 if self.mixed_precision else torch.float32)
         if torch.distributed.is_initialized():
             self._maps = DistributedDataParallel(_Lending(head), find_unused_parameters=recipe.enhancement_every > 1)
         if compiled:
@@ -97,17 +102,12 @@ class Learner:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
             maps = self._maps(self._features(images), given["boxes"], lenders)
 
-        dots, on_object = Dots(given["dots"], given["dot_images"]), given["on_object"][lenders, :, None, None]
+        dots = Dots(given["dots"], given["dot_images"])
         counts = dots.counts(len(images))
-        each = coarse_density(maps.logits, config.output_stride, config.density_scale)
-        density = (each * on_object).sum(1) / on_object.sum(1).clamp(min=1)
+        density = coarse_density(maps.logits, config.output_stride, config.density_scale).mean(1)
         losses = LOSSES[self.recipe.loss](density, dots, given["boxes"][lenders])
-        losses = losses + STRAY_WEIGHT * (each * ~on_object).sum((1, 2, 3))
         if maps.objects is not None and maps.appearance is not None:
-            targets, size = (
-                (given["closeness"], given["owners"]),
-                images.new_tensor(images.shape[2:0:-1], dtype=each.dtype),
-            )
+            targets, size = (given["closeness"], given["owners"]), density.new_tensor(images.shape[2:0:-1])
             found = centre_loss(maps.objects[:, 0], *targets, len(dots.xy))
             boxed = box_loss(maps.objects[:, 1:], *targets, given["extents"])
             losses = losses + (found + boxed) / (counts + 10).sqrt()

@@ -16,6 +16,7 @@ from ssd_deploy.training.scenes.species import invent
 
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
+NEGATIVE_SHARE = 0.15  # of the pairs of photos
 ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
 
 
@@ -23,12 +24,7 @@ ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare g
 class Example:
     scene: Scene
     boxes: np.ndarray  # [K, 4]: the exemplars drawn on it
-    on_object: np.ndarray  # [K]: False for a box that slipped onto bare ground
     borrows: bool = False  # it is counted with the boxes of the example before it
-
-    @classmethod
-    def of(cls, scene: Scene, boxes: np.ndarray, borrows: bool = False) -> "Example":
-        return cls(scene, boxes, np.ones(len(boxes), bool), borrows)
 
 
 @dataclass
@@ -64,16 +60,19 @@ class Pairs:
     def _examples(self, dice: Dice, first: Scene, second: Scene, boxes: int, real: bool) -> list[Example]:
         size = scaling.object_size(first.boxes)
         # Both are turned and tinted alike, since one may lend its exemplars to the other.
-        square = first.pixels.shape[0] == first.pixels.shape[1]
-        transposes = square and not self.specialist and dice.chance(0.25)
-        hue = dice.sometimes(0.4, 1) if real and not self.specialist else 0
-        first, second = (
-            self._varied(dice, scene.transposed() if transposes else scene, size, hue) for scene in (first, second)
-        )
-        lender = Example.of(first, drawn_boxes(dice, first, boxes))
+        hue, scenes = 0.0, [first, second]
+        if not self.specialist:
+            for _ in range(dice.among(0, 0, 0, 1, 2, 3)):
+                scenes = [scene.transposed().mirrored() for scene in scenes]  # a quarter turn
+        if real and not self.specialist:
+            # To the frozen backbone, a photo in other colours is another kind of photo.
+            hue = dice.sometimes(0.5, 1)
+            scenes = [scene.inverted() for scene in scenes] if dice.chance(NEGATIVE_SHARE) else scenes
+        first, second = (self._varied(dice, scene, size, hue) for scene in scenes)
+        lender = Example(first, drawn_boxes(dice, first, boxes))
         if not len(second.boxes) or dice.chance(BORROWED_SHARE):
-            return [lender, Example.of(second, lender.boxes, borrows=True)]
-        return [_with_strays(dice, lender), _with_strays(dice, Example.of(second, drawn_boxes(dice, second, boxes)))]
+            return [lender, Example(second, lender.boxes, borrows=True)]
+        return [_with_strays(dice, lender), _with_strays(dice, Example(second, drawn_boxes(dice, second, boxes)))]
 
     def _varied(self, dice: Dice, scene: Scene, object_size: float, hue: float) -> Scene:
         camera = Camera.pick(dice, object_size, hue, gentle=self.specialist)
@@ -100,11 +99,7 @@ def _with_strays(dice: Dice, example: Example) -> Example:
     half = (example.boxes[:strays, 2:] - example.boxes[:strays, :2]) / 2
     boxes = np.vstack([np.hstack([scene.bare[:strays] - half, scene.bare[:strays] + half]), example.boxes[strays:]])
     boxes = boxes.clip(0, np.tile(scene.pixels.shape[1::-1], 2))
-    return Example(
-        scene.with_nothing_to_count() if strays == len(example.boxes) else scene,
-        boxes,
-        np.arange(len(example.boxes)) >= strays,
-    )
+    return Example(scene.with_nothing_to_count() if strays == len(example.boxes) else scene, boxes)
 
 
 def _object_size(dice: Dice, side: int) -> float:

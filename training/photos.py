@@ -54,7 +54,8 @@ class Photos:
         shots = []
         for sample in (first, dice.choice([sample for sample in samples if sample.label == first.label])):
             zoom = scaling.rule_zoom(self.config, sample.exemplars(SHOTS, dice.randrange(999)))
-            shots.append(Shot(sample, zoom * dice.log_uniform(1 / jitter, jitter)))
+            stretch = dice.log_uniform(1 / jitter, jitter) ** np.array([0.4, -0.4])
+            shots.append(Shot(sample, zoom * stretch * dice.log_uniform(1 / jitter, jitter)))
         return shots
 
     def crop(self, dice: Dice, shot: Shot, size: tuple[int, int]) -> Scene:

@@ -79,6 +79,8 @@ def session_options(threads: int | None = None) -> ort.SessionOptions:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if int8_saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")  # exact, through slower uint8 weights
+    else:
+        options.add_session_config_entry("session.qdqisint8allowed", "1")  # or signed tensors are made unsigned
     return options
 
 

@@ -36,7 +36,7 @@ class TorchBackend(Backend):
 
 def as_graph(model: SSD, image: Tensor, boxes: Tensor, exemplars: Tensor, groups: Tensor) -> dict[str, Tensor]:
     """The network with the ONNX graph's inputs and outputs."""
-    head, features = model.head, model.backbone(image)
+    head, features = model.head, model.features(image)
     pooled = head.pool(features, boxes)
     encoded = torch.cat([level.flatten(2) for stage in pooled for level in stage], dim=2)
     rows = torch.cat([encoded, exemplars.expand(len(image), -1, -1)], dim=1)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssd_deploy.config import PIXEL_MEAN, PIXEL_STD, RMS_EPSILON
+from ssd_deploy.config import EVERY_LEVEL, PIXEL_MEAN, PIXEL_STD, RMS_EPSILON, Levels
 from ssd_deploy.resnet import BLOCKS, backbone_weights
 
 Pyramid = list[list[Tensor]]  # by stage, then level
@@ -14,7 +14,7 @@ Pyramid = list[list[Tensor]]  # by stage, then level
 
 class Features(NamedTuple):
     fine: Tensor  # layer1's output, at stride 4
-    pyramid: Pyramid  # each block of layer2 to layer4 before its ReLU, at unit RMS
+    pyramid: Pyramid  # blocks of layer2 to layer4 before their ReLU, at unit RMS
 
 
 def unit_rms(x: Tensor) -> Tensor:
@@ -59,15 +59,20 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(PIXEL_STD), persistent=False)
         self.requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Features:
+    def forward(self, images: Tensor, levels: Levels = EVERY_LEVEL) -> Features:
         """RGB in 0..255, [B, H, W, 3] -> levels of [B, H', W', C]."""
         x = ((images - self.mean) / self.std).permute(0, 3, 1, 2)
         x = F.max_pool2d(self.stem(x).relu_(), 3, 2, 1)
-        pyramid: Pyramid = []
-        for layer in self.layers:
-            pyramid.append([])
-            for block in layer.children():
+        first, *stages = self.layers
+        for block in first.children():
+            x = block(x).relu_()
+        features = Features(x.permute(0, 2, 3, 1), [[] for _ in stages])
+        for stage, wanted, kept in zip(stages, levels, features.pyramid, strict=True):
+            for number, block in enumerate(stage.children()):
                 x = block(x)
-                pyramid[-1].append(x.permute(0, 2, 3, 1))
-                x = x.relu()
-        return Features(pyramid[0][-1].relu(), [[unit_rms(level) for level in stage] for stage in pyramid[1:]])
+                if number in wanted:
+                    kept.append(unit_rms(x.permute(0, 2, 3, 1)))
+                if stage is stages[-1] and number == wanted[-1]:
+                    break
+                x = x.relu_()
+        return features

@@ -54,4 +54,4 @@ class FusedHead(Head):
         return cosines.relu().view(*image.shape[:3], *exemplars.shape[1:4]).movedim(3, 1)
 
     def learn_each(self, stages: list[Tensor]) -> Tensor:
-        return self.learn([stage.flatten(0, 1) for stage in stages]).unflatten(0, stages[0].shape[:2])
+        return self.learn(stages)

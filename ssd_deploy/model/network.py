@@ -21,7 +21,7 @@ AnyHead = TypeVar("AnyHead", bound="Head")
 
 
 class Maps(NamedTuple):
-    logits: Tensor  # of the density, one map for each exemplar: [B, K, H / output_stride, W / output_stride]
+    logits: Tensor  # of the density, [B, K or 1, H / output_stride, W / output_stride]
     objects: Tensor | None = None  # these two are the locator's
     appearance: Tensor | None = None
 
@@ -80,8 +80,10 @@ class Head(nn.Module):
         return similarity(*enhance(image, exemplars))
 
     def learn_each(self, stages: list[Tensor]) -> Tensor:
-        """The similarities -> [B, K, C, H, W], one exemplar at a time."""
-        return torch.stack([self.learn([stage[:, k] for stage in stages]) for k in range(stages[0].shape[1])], dim=1)
+        """The similarities -> [B, K or 1, C, H, W]. The paper takes one exemplar at a time."""
+        if self.config.pools_early:
+            return self.learn(stages)
+        return torch.cat([self.learn([stage[:, [k]] for stage in stages]) for k in range(stages[0].shape[1])], dim=1)
 
     def density(self, logits: Tensor) -> Tensor:
         """[B, K, H, W] -> objects in each cell, [B, H, W]."""
@@ -94,7 +96,10 @@ class SSD(nn.Module):
         self.backbone = backbone or Backbone()
         self.head = head
 
+    def features(self, images: Tensor) -> Features:
+        return self.backbone(images, self.head.config.levels)
+
     def forward(self, images: Tensor, boxes: Tensor) -> Tensor:
         """RGB in 0..255, [B, H, W, 3] with sides that are multiples of 32, and boxes [B, K, 4] -> density."""
-        features = self.backbone(images)
+        features = self.features(images)
         return self.head.density(self.head(features, self.head.pool(features, boxes)).logits)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssd_deploy.config import MIX_LAYERS, STAGE_LEVELS, Config
+from ssd_deploy.config import MIX_LAYERS, Config
 from ssd_deploy.model.backbone import unit_rms
 from ssd_deploy.model.conv4d import CenterPivotConv4d
 
@@ -17,27 +17,33 @@ def similarity(image: Tensor, exemplars: Tensor) -> Tensor:
 class SimilarityLearning(nn.Module):
     def __init__(self, config: Config, layer: type[CenterPivotConv4d]) -> None:
         super().__init__()
-        widths = config.similarity_widths
+        widths, self.pools_early = config.similarity_widths, config.pools_early
         self.encode, self.mix = nn.ModuleList(), nn.ModuleList()
-        for stage, levels in enumerate(STAGE_LEVELS):
+        for stage, blocks in enumerate(config.levels):
             layers = (
-                (levels, *widths),
+                (len(blocks), *widths),
                 widths,
                 config.kernels[stage],
                 config.exemplar_strides[stage],
                 config.grids(stage),
             )
             self.encode.append(nn.Sequential(*map(layer, *layers)))
-        for stage in range(len(STAGE_LEVELS) - 1):
-            grid = max(config.grids(coarser)[-1] for coarser in range(stage, len(STAGE_LEVELS)))
+        for stage in range(len(config.levels) - 1):
+            grid = max(config.grids(coarser)[-1] for coarser in range(stage, len(config.levels)))
             self.mix.append(nn.Sequential(*(layer(widths[-1], widths[-1], 3, 1, grid) for _ in range(MIX_LAYERS))))
 
     def forward(self, stages: list[Tensor]) -> Tensor:
-        """For each stage [B, H, W, g, g, levels] -> [B, C, H, W] at the finest stage's size."""
-        x = self.encode[-1](stages[-1])
+        """For each stage [B, K, H, W, g, g, levels] -> [B, K, C, H, W] at the finest stage's size.
+
+        K is 1 in the result if the exemplars are pooled early.
+        """
+        encoded = [
+            encode(x.flatten(0, 1)).unflatten(0, x.shape[:2]) for encode, x in zip(self.encode, stages, strict=True)
+        ]
+        *finer, x = (x.mean(1) if self.pools_early else x.flatten(0, 1) for x in encoded)
         for stage in reversed(range(len(self.mix))):
-            x = self.mix[stage](_upsample_image_axes(x) + self.encode[stage](stages[stage]))
-        return x.mean((3, 4)).permute(0, 3, 1, 2)
+            x = self.mix[stage](_upsample_image_axes(x) + finer[stage])
+        return x.mean((3, 4)).permute(0, 3, 1, 2).unflatten(0, (len(stages[0]), -1))
 
 
 def _upsample_image_axes(x: Tensor) -> Tensor:

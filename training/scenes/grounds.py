@@ -42,7 +42,7 @@ def rough(dice: Dice, side: int, size: float, object_colour: np.ndarray) -> np.n
 
 
 def add_markings(dice: Dice, ground: np.ndarray, size: float, object_colour: np.ndarray) -> None:
-    """Things that are no objects, though they may pass for them: specks, writing, rules and scratches."""
+    """Things that are no objects, though they may pass for them: specks, writing, rules, scratches and rims."""
     side, ink = len(ground), dice.colour().tolist()
     marks = ground.clip(0, 255).astype(np.uint8)
     if dice.chance(0.25):
@@ -64,6 +64,10 @@ def add_markings(dice: Dice, ground: np.ndarray, size: float, object_colour: np.
     if dice.chance(0.12):
         for start, stop in dice.arrays.integers(0, side, (dice.randint(1, 12), 2, 2)).tolist():
             cv2.line(marks, start, stop, ink, dice.randint(1, 2), cv2.LINE_AA)
+    if dice.chance(0.12):
+        centre, radius = dice.arrays.integers(0, side, 2).tolist(), side * dice.uniform(0.3, 1)
+        for _ in range(dice.randint(1, 4)):
+            cv2.circle(marks, centre, round(radius + dice.uniform(0, size)), ink, dice.randint(1, 3), cv2.LINE_AA)
     ground += (marks - ground) * np.float32(dice.uniform(0.5, 1))
 
 

@@ -29,6 +29,9 @@ class Scene:
         width = self.pixels.shape[1]
         return self.moved(self.pixels[:, ::-1], lambda points: points * [-1, 1] + [width, 0])
 
+    def inverted(self) -> "Scene":
+        return replace(self, pixels=255 - self.pixels)
+
     def transposed(self) -> "Scene":
         return self.moved(self.pixels.swapaxes(0, 1), lambda points: points[:, ::-1])
 

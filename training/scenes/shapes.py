@@ -40,6 +40,8 @@ class Solid:
 
     # A look-alike differs in one or two of these.
     TELLING = ("body", "body", "body", "mark", "mark", "ink", "thinness", "squareness", "pattern")
+    # These are the same for all individuals, however varied.
+    SHARED = ("light", "heading")
 
     @classmethod
     def pick(cls, dice: Dice) -> "Solid":
@@ -113,6 +115,7 @@ class Tuft:
     photo: float  # 0..1, which background gives it its texture; below 0, none does
 
     TELLING = ("body", "body", "grain")
+    SHARED = ("slope", "photo")
 
     @classmethod
     def pick(cls, dice: Dice) -> "Tuft":
@@ -149,6 +152,7 @@ class Panel:
     label: float  # the share of its height that a printed label takes
 
     TELLING = ("face", "face", "rim", "lettered", "label")
+    SHARED = ()
 
     @classmethod
     def pick(cls, dice: Dice) -> "Panel":
@@ -190,6 +194,7 @@ class Rod:
     pattern: float
 
     TELLING = ("body", "body", "tip", "ribs")
+    SHARED = ("aspect",)
 
     @classmethod
     def pick(cls, dice: Dice) -> "Rod":
@@ -212,6 +217,22 @@ class Rod:
 
 
 Design = Solid | Tuft | Panel | Rod
+
+
+def with_sides(dice: Dice, face: np.ndarray, depth: np.ndarray, shade: float) -> np.ndarray:
+    """The face, swept back by `depth` times its size. Its sides show its pattern again, turned and squeezed."""
+    height, width = face.shape[:2]
+    shift = np.rint(depth * min(height, width)).astype(int)
+    (left, top), steps = np.maximum(-shift, 0), np.abs(shift).max()
+    body = np.zeros((height + abs(shift[1]), width + abs(shift[0]), 4), np.uint8)
+    for x, y in np.rint(np.linspace(shift, 0, steps + 1) + (left, top)).astype(int):
+        np.maximum(body[y : y + height, x : x + width, 3], face[..., 3], out=body[y : y + height, x : x + width, 3])
+    middle = np.rot90(face[height // 6 : -height // 6, width // 6 : -width // 6, :3], dice.randrange(4))
+    pattern = np.tile(middle, (dice.randint(1, 2), dice.randint(1, 2), 1))
+    body[..., :3] = cv2.convertScaleAbs(cv2.resize(pattern, body.shape[1::-1]), alpha=shade)
+    front, cover = body[top : top + height, left : left + width, :3], face[..., 3:] / 255
+    front[:] = face[..., :3] * cover + front * (1 - cover)
+    return body
 
 
 def _trimmed(rgb: np.ndarray, cover: np.ndarray) -> np.ndarray:

@@ -1,21 +1,24 @@
 """Kinds of object to count: a few RGBA looks, and how much the individuals differ."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
 
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft
+from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft, with_sides
 
 LOOKS = 8
 DESIGNS: dict[str, type[Design]] = {"solid": Solid, "panel": Panel, "tuft": Tuft, "rod": Rod}
-DESIGN_ODDS = (11, 3, 2.5, 1.7)
+DESIGN_ODDS = (10, 3, 4, 1.7)
 CUTOUT_SHARE = 0.25
 ASSORTED_SHARE = 0.12  # of the drawn species have a design for each individual, as mixed sweets do
+VARIED_SHARE = 0.3  # of the others differ a little in every trait, as living things do; of tufts, twice as many
+DEEP_SHARE = 0.2  # of the solids and panels also show their sides, as boxes and tins do
 SIZED_SHARE = 0.12  # of the drawn species also come in a second, smaller size
 
 
@@ -88,15 +91,29 @@ def _drawn(dice: Dice, materials: Materials, form: type[Design], spin: float) ->
         designs.append(replace(designs[0], **traits))
     if form in (Solid, Panel) and dice.chance(ASSORTED_SHARE):
         designs = [form.pick(dice) for _ in range(LOOKS - 1)]
+    variety = dice.sometimes(VARIED_SHARE * (2 if form is Tuft else 1), 0.7)
     sizes = [1.0] * len(designs)
     if dice.chance(SIZED_SHARE):
         designs, sizes = [*designs, designs[0]], [*sizes, dice.log_uniform(0.45, 0.7)]
     kinds = [dice.kind() for _ in designs]
-    pictures = [designs[i % len(designs)].draw(dice, materials, spin) for i in range(LOOKS if designs[1:] else 6)]
+    pictures = [_varied(dice, designs[i % len(designs)], variety).draw(dice, materials, spin) for i in range(LOOKS)]
+    if form in (Solid, Panel) and dice.chance(DEEP_SHARE):
+        depth, shade = dice.arrays.normal(0, 0.25, 2).clip(-0.5, 0.5), dice.uniform(0.4, 1.1)
+        pictures = [with_sides(dice, picture, depth, shade) for picture in pictures]
     unit = float(np.mean([_size(picture) for picture in pictures]))
     if form is Rod:  # counting scales a photo until its rods are two or three object sizes long
         unit = pictures[0].shape[1] / dice.uniform(1.6, 3)
     return [Look(picture, kinds[i % len(kinds)], unit / sizes[i % len(kinds)]) for i, picture in enumerate(pictures)]
+
+
+def _varied(dice: Dice, design: Design, variety: float) -> Design:
+    """Each trait that is a measure or a colour moves up to this share of the way to another design's."""
+    other, changes = type(design).pick(dice), dict[str, Any]()
+    for trait in fields(design):
+        if trait.type in (float, np.ndarray) and trait.name not in design.SHARED:
+            own = getattr(design, trait.name)
+            changes[trait.name] = own + (getattr(other, trait.name) - own) * dice.uniform(0, variety)
+    return replace(design, **changes)
 
 
 def _tinted(dice: Dice, looks: list[Look]) -> list[Look]:
