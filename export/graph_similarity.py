@@ -46,7 +46,9 @@ def roi_align(g: Builder, sheets: str, rows: str, columns: str, grid: int, chann
 
 def cosine(g: Builder, image: str, exemplars: str, channels: int, name: str) -> str:
     """[S, 1, HW, C] at unit RMS and [S, N, K * G, C] -> [S, N, HW, K * G], before the ReLU."""
-    return g.op("Mul", g.op("MatMul", g.quantize(image, name), _targets(g, exemplars, channels, name)), g.weight(1 / channels))
+    return g.op(
+        "Mul", g.op("MatMul", g.quantize(image, name), _targets(g, exemplars, channels, name)), g.weight(1 / channels)
+    )
 
 
 def _targets(g: Builder, exemplars: str, channels: int, name: str) -> str:

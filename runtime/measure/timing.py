@@ -106,7 +106,8 @@ def _latency(work: Callable[[], object], seconds: float) -> dict[str, float]:
 
 def _summary(times: Sequence[float]) -> dict[str, float]:
     median, p95 = 1000 * np.quantile(times, [0.5, 0.95])
-    return {"median_ms": float(median), "p95_ms": float(p95), "runs": len(times)}
+    summary = {"median_ms": float(median), "runs": len(times)}
+    return summary | {"p95_ms": float(p95)} if len(times) >= LEAST_RUNS else summary
 
 
 def _peak_memory() -> int:

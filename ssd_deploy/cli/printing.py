@@ -1,6 +1,7 @@
 """Reports as text. Tables are Markdown, which reads well in a terminal too."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 Report = dict[str, Any]
@@ -77,7 +78,7 @@ def benchmark(report: Report) -> str:
     """One column for each measured row, since there are more figures than rows."""
     rows = report["rows"]
 
-    def line(title: str, form: str, *keys: str) -> list[str]:
+    def line(title: str, form: str, *keys: str, otherwise: str = "") -> list[str]:
         cells = []
         for value in rows:
             for key in keys:
@@ -85,19 +86,20 @@ def benchmark(report: Report) -> str:
             try:
                 cells.append(form.format(**value))
             except KeyError:
-                cells.append("")
+                cells.append(otherwise.format(**value) if value else "")
         return [title, *cells]
 
-    latency = "{median_ms:.1f} / {p95_ms:.1f}"
+    latency = partial(line, otherwise="{median_ms:.0f} ({runs} timed)")
+    spread = "{median_ms:.1f} / {p95_ms:.1f}"
     lines = [line("Backend", "{backend} {device} {precision}")]
     for size in rows[0]["sizes"]:
         lines += [
-            line(f"{size} network, ms", latency, "sizes", size, "network"),
+            latency(f"{size} network, ms", spread, "sizes", size, "network"),
             line(f"{size} times the baseline", "{speedup:.1f}", "sizes", size),
-            line(f"{size} file to count, ms", latency, "sizes", size, "file_to_count"),
+            latency(f"{size} file to count, ms", spread, "sizes", size, "file_to_count"),
         ]
     lines += [
-        line("Mixed photos, ms", latency, "stream"),
+        latency("Mixed photos, ms", spread, "stream"),
         line("Mixed photos a second", "{images_per_second:.1f}", "stream"),
         line("First result, ms", "{first_result_ms:.0f}"),
         line("Peak memory, MB", "{peak_memory_mb:.0f}"),
@@ -108,7 +110,7 @@ def benchmark(report: Report) -> str:
     ]
     body = table(["", *(row["model"] for row in rows)], [cells for cells in lines if any(cells[1:])])
     notes = [
-        f"Times are median / p95. Parity and the mixed stream use {report['photos']} photos.",
+        f"Times are median / p95, or the median of too few for a p95. Parity and the mixed stream use {report['photos']} photos.",
         *(f"Skipped: {reason}" for reason in report["skipped"]),
     ]
     return "\n".join([environment(report["environment"]), "", body, "", *notes])

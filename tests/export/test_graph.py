@@ -69,7 +69,7 @@ def test_batches_classes_and_encoded_exemplars_equal_separate_passes(rewritten, 
 
 
 def test_the_fused_head_has_the_plain_gradients(checkpoint, plain, coins):
-    features = plain.model.backbone(torch.tensor(coins[None, 10:74, 10:106]))
+    features = plain.model.features(torch.tensor(coins[None, 10:74, 10:106]))
     gradients = []
     for head in (Head.from_checkpoint(checkpoint), FusedHead.from_checkpoint(checkpoint)):
         head(features, head.pool(features, torch.tensor([[[10.0, 20, 58, 60]]]))).logits.square().mean().backward()

@@ -1,6 +1,8 @@
 """What 0.1.0 stored. Its checkpoints had neither a locator nor a scorer."""
 
 import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -18,12 +20,14 @@ TINY = "--batch-size", "2", "--crop", "96", "--device", "cpu", "--fit-images", "
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    """The header and the tensor names of a real one, with the bundled values."""
-    stored, weights = (
-        json.loads((STORED / "format-1.checkpoint.json").read_text()),
-        Checkpoint.load(DEFAULT_MODEL).weights,
-    )
-    tensors = {name: weights[name].reshape(shape) for name, shape in stored["shapes"].items()}
+    """The header and the tensor names of a real one, with the bundled values, and 0 for the levels that those lack."""
+    stored, bundled = json.loads((STORED / "format-1.checkpoint.json").read_text()), Checkpoint.load(DEFAULT_MODEL)
+    tensors = {name: np.zeros(shape, np.float32) for name, shape in stored["shapes"].items()}
+    for name, tensor in tensors.items():
+        if first_layer := re.fullmatch(r"learn\.encode\.(\d)\.0\.\w+_side\.weight", name):
+            tensor[:, bundled.config.levels[int(first_layer[1])]] = bundled.weights[name]
+        else:
+            tensor[:] = bundled.weights[name]
     path = tmp_path_factory.mktemp("old") / "old.safetensors"
     save_file(tensors, path, {"ssd_deploy": json.dumps(stored["header"])})
     return path
@@ -42,6 +46,12 @@ def test_a_checkpoint_and_an_onnx_file_count_by_their_density(old):
     ]
     assert rows[0]["count"] == pytest.approx(rows[1]["count"], abs=0.01) == pytest.approx(24, abs=1.5)
     assert len(rows[0]["objects"]) == round(rows[0]["count"])
+
+
+def test_the_int8_ranges_of_a_stages_levels_become_one(old):
+    ranges = {"enhance.1.0.image": (-3, 9), "enhance.1.5.image": (-7, 4), "layers.1.0.out": (0, 2)}
+    replace(Checkpoint.load(old), int8_ranges=ranges).save(path := old.with_stem("calibrated"))
+    assert Checkpoint.load(path).int8_ranges == {"enhance.1.image": (-7, 9), "layers.1.0.out": (0, 2)}
 
 
 def test_a_checkpoint_fine_tunes_into_one_that_finds_whole_objects(old, tmp_path):

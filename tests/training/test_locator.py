@@ -1,10 +1,14 @@
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
 
 from ssd_deploy.checkpoint import Checkpoint
-from ssd_deploy.config import SIZE_UNIT
+from ssd_deploy.config import PRESETS, SIZE_UNIT
 from ssd_deploy.files import DEFAULT_MODEL
+from ssd_deploy.model.backbone import Backbone
+from ssd_deploy.training.int8_backbone import Int8Backbone
 from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
 from ssd_deploy.training.scenes.scene import Scene
 from ssd_deploy.training.scorer_data import label_peaks
@@ -65,3 +69,10 @@ def test_fit_objects_gives_a_checkpoint_its_stage(tmp_path):
     run("fit-objects", source, data, "--out", fitted := tmp_path / "fitted.safetensors", "--images", "48")
     (report,) = run("evaluate", data, "--model", fitted, "--backend", "torch", "--json").rows
     assert report["exact"] == 1 and "in_range" in report
+
+
+def test_the_int8_backbone_gives_nearly_the_features_of_the_plain_one(coins):
+    images, levels = torch.tensor(np.stack([coins[:96, :128], coins[96:192, :128]])), PRESETS["compact"].levels
+    quick, plain = Int8Backbone(levels, torch.float32)(images), Backbone()(images, levels)
+    pairs = zip([quick.fine, *chain(*quick.pyramid)], [plain.fine, *chain(*plain.pyramid)], strict=True)
+    assert max((ours - theirs).norm() / theirs.norm() for ours, theirs in pairs) < 0.25
