@@ -1,4 +1,4 @@
-"""Similarity learning and the decoder as ONNX nodes, on [maps, (cell, C), H, W] with a map for each exemplar or class."""
+"""Similarity learning and the decoder as ONNX nodes, on [maps, (cell, C), H, W]. A map is an exemplar or a class."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Regression:
     shares: str  # [N, 1, K]: each exemplar's weight in its class's mean
 
     def __call__(self, stages: list[str]) -> tuple[str, str, str]:
-        """For each stage [B * N * K, (levels, G), H, W] -> for each class, what was learned and decoded, and the density."""
+        """For each stage [B * N * K, (levels, G), H, W] -> each class's learned and decoded maps, and density."""
         g, config = self.g, self.checkpoint.config
         x, grid = self._encode(stages[-1], len(stages) - 1)
         for stage in reversed(range(len(stages) - 1)):

@@ -25,10 +25,10 @@ from ssd_deploy.runtime.backends.tensorrt_library import checker, import_tensorr
 from ssd_deploy.version import __version__
 
 GIB = 1 << 30
-MEMORY_WITHOUT_GPU = 4 * GIB  # for `compact` in fp16
+MEMORY_WITHOUT_GPU = 4 * GIB
 SHARE_OF_FREE = 0.75  # the rest is for the weights, the buffers and other programs
-# TensorRT's need does not fall steadily with size, so a plan that does not fit is tried again much smaller.
-SHARES_TO_PLAN_FOR = (1, 0.6, 0.3)
+# A plan that does not fit is tried again much smaller: a graph of format 1 needs up to 14 times the estimate.
+SHARES_TO_PLAN_FOR = (1, 0.4, 0.15, 0.05)
 
 
 class BuildError(BackendError):
@@ -48,7 +48,7 @@ def build_engine(
     card = gpu.require_gpu() if trt.__name__ == "tensorrt" else gpu.find_gpu()
     builder = checker(trt).start(trt.Builder)
     model, config, scorer = _graph(source, precision)
-    memory = memory or (usable_memory() if card else int(MEMORY_WITHOUT_GPU * weight(config, precision)))
+    memory = memory or (usable_memory() if card else MEMORY_WITHOUT_GPU)
     log.info("Building an %s engine for %.1f GiB with %s %s", precision, memory / GIB, trt.__name__, trt.__version__)
     plan, shapes = _largest_that_fits(trt, builder, model.SerializeToString(), config, precision, max_size, memory)
     sidecar = Sidecar(

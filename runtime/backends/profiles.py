@@ -16,9 +16,8 @@ LEAST_MAX_SIDE = 384  # that a user may ask for
 LEAST_SIDE = 256  # two overlaps of a tile, and as much again
 SMALL_SIZE = (768, 768)
 PROBE_SIZE = (256, 256)
-# Scratch for each pixel and exemplar, which itself grows with the pixels. Fitted from above to what
-# TensorRT-RTX 1.4 reports for `compact` in fp16, from 0.2 to 0.7 megapixels.
-BYTES_PER_PIXEL, GROWTH_PER_PIXEL = 980, 0.00065
+# Scratch for each pixel and exemplar. TensorRT-RTX 1.4 reports 58 to 95 for `compact` in fp16, up to 3 megapixels.
+BYTES_PER_PIXEL = 110
 
 
 class Bound(NamedTuple):
@@ -52,13 +51,12 @@ USUAL_PASS = Bound(384, 576, 1, 3)
 
 def weight(config: Config, precision: str) -> float:
     """How many times the memory of `compact` in fp16 a pass is taken to need."""
-    return (config.grid / PRESETS["compact"].grid) ** 2 * (2 if precision == "fp32" else 1)
+    return config.exemplar_size / PRESETS["compact"].exemplar_size * (2 if precision == "fp32" else 1)
 
 
 def scratch_bytes(bound: Bound) -> float:
     """For `compact` in fp16."""
-    pixels = bound.height * bound.width
-    return bound.classes * bound.shots * pixels * (BYTES_PER_PIXEL + GROWTH_PER_PIXEL * pixels)
+    return BYTES_PER_PIXEL * math.prod(bound)
 
 
 def plan_bounds(memory: float, max_size: Size | None = None) -> list[Bound]:

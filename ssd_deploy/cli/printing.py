@@ -110,7 +110,8 @@ def benchmark(report: Report) -> str:
     ]
     body = table(["", *(row["model"] for row in rows)], [cells for cells in lines if any(cells[1:])])
     notes = [
-        f"Times are median / p95, or the median of too few for a p95. Parity and the mixed stream use {report['photos']} photos.",
+        "Times are median / p95, or the median of too few for a p95.",
+        f"Parity and the mixed stream use {report['photos']} photos.",
         *(f"Skipped: {reason}" for reason in report["skipped"]),
     ]
     return "\n".join([environment(report["environment"]), "", body, "", *notes])

@@ -108,14 +108,14 @@ def test_the_default_engine_builds_within_4_gib_at_the_first_try(built, trt):
     assert engine.stat().st_size > 50e6
     assert (sidecar.precision, sidecar.library_version, sidecar.config) == ("fp16", trt.__version__, PRESETS["compact"])
     assert "for 4.0 GiB" in messages and "needs more memory" not in messages
-    assert list(map(Bound.of, sidecar.profiles)) == [Bound(832, 832, 1, 4), Bound(480, 480, 1, 16)]
+    assert {Bound.of(profile)[:2] for profile in sidecar.profiles} >= set(PASS_SIZES)
 
 
 def test_only_a_cast_reads_the_uint8_input(graph):
     assert {node.op_type for node in graph.graph.node if "image" in node.input} == {"Cast"}
 
 
-@given(st.floats(1.1, 100), st.none() | st.tuples(st.integers(384, 2000), st.integers(384, 2000)), st.integers(1, 16))
+@given(st.floats(0.11, 4), st.none() | st.tuples(st.integers(384, 2000), st.integers(384, 2000)), st.integers(1, 16))
 def test_profiles_fit_the_memory_hold_every_tile_and_can_each_be_reached(gib, max_size, shots):
     bounds = plan_bounds(gib * GIB, max_size)
     assert max(map(scratch_bytes, bounds)) <= gib * GIB
@@ -150,11 +150,12 @@ def test_profiles_follow_the_free_memory_and_shrink_if_they_do_not_fit(compiler,
         assert compiler.call_args.args[-1] < cuda.free
         return max(Bound.of(profile).height for profile in profiles)
 
-    with_7_gib = largest_side()
-    cuda.free = 20 * GIB
-    with_20_gib = largest_side()
+    cuda.free = GIB // 2
+    on_a_busy_card = largest_side()
+    cuda.free = 4 * GIB
+    on_a_free_card = largest_side()
     compiler.side_effect = [BackendError("Error Code 2: OutOfMemory"), b"plan"]
-    assert with_7_gib < largest_side() < with_20_gib
+    assert on_a_busy_card < largest_side() < on_a_free_card
 
 
 def test_the_builder_is_given_the_cap(trt):
@@ -175,7 +176,7 @@ def first_use(compiler, tmp_path, monkeypatch):
 
 
 def test_a_full_card_or_a_missing_package_is_not_held_against_the_next_count(first_use, cuda):
-    cuda.free = GIB // 2
+    cuda.free = GIB // 10
     with pytest.raises(BackendError, match="too little"):
         first_use()
     cuda.free = 7 * GIB
@@ -264,18 +265,18 @@ def test_the_runner_binds_switches_profiles_and_reuses_its_buffers(
         options = {"scale": 1} if examples is exemplars else {}
         expected = on_cpu.count(photo, examples, **options).points
         assert on_engine.count(photo, examples, **options).points == pytest.approx(expected, abs=0.05)
-    assert context.profiles_run == {0, 1}
+    assert context.profiles_run == {0, 2, 3}
     allocations = cuda.allocations
     on_engine.count(*jobs[0])
     assert cuda.allocations == allocations
 
 
 def test_a_class_of_many_exemplars_is_tiled_to_fit_its_own_profile(engine, context, coins, boxes):
-    counter, photo = Counter(engine), np.tile(coins[:200], (1, 2, 1))
+    counter, photo = Counter(engine), np.tile(coins[:200], (1, 3, 1))
     with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         assert counter.count(photo, np.vstack([boxes[:2], boxes[:2] + 1, boxes[:1] + 2])).count > 0
     widths = [feed["image"].shape[2] for (feed, _), _ in passes.call_args_list if feed["groups"].shape[1] > 4]
-    assert len(widths) > 1 and max(widths) <= 480
+    assert len(widths) > 1 and max(widths) <= 800
 
 
 @pytest.mark.parametrize(

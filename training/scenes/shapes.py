@@ -225,7 +225,7 @@ def with_sides(dice: Dice, face: np.ndarray, depth: np.ndarray, shade: float) ->
     shift = np.rint(depth * min(height, width)).astype(int)
     (left, top), steps = np.maximum(-shift, 0), np.abs(shift).max()
     body = np.zeros((height + abs(shift[1]), width + abs(shift[0]), 4), np.uint8)
-    for x, y in np.rint(np.linspace(shift, 0, steps + 1) + (left, top)).astype(int):
+    for x, y in np.rint(np.linspace(shift, 0, steps + 1) + np.array([left, top])).astype(int):
         np.maximum(body[y : y + height, x : x + width, 3], face[..., 3], out=body[y : y + height, x : x + width, 3])
     middle = np.rot90(face[height // 6 : -height // 6, width // 6 : -width // 6, :3], dice.randrange(4))
     pattern = np.tile(middle, (dice.randint(1, 2), dice.randint(1, 2), 1))
