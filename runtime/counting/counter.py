@@ -23,7 +23,7 @@ from ssd_deploy.runtime.counting.passes import shared_passes, shared_zoom
 from ssd_deploy.runtime.counting.readers import DensityReader, ObjectReader
 from ssd_deploy.runtime.counting.regions import check_regions, surrounding
 from ssd_deploy.runtime.counting.result import Kind, Result
-from ssd_deploy.runtime.counting.scale_search import ScaleSearch
+from ssd_deploy.runtime.counting.scale_search import Attempt, ScaleSearch
 from ssd_deploy.runtime.counting.scaling import choose_view, rule_zoom
 from ssd_deploy.runtime.counting.scan import Scan, Scanner
 from ssd_deploy.runtime.counting.schema import Reason
@@ -165,21 +165,26 @@ class Counter:
             return [loan.scan(pixels, whole, scale or 1, region) for loan in borrowed.loans], borrowed.reasons
         # The same view at another resolution, or the same camera on another crop.
         expected = math.sqrt(width * height / math.prod(exemplars.photo)), 1.0
-        best = [ScaleSearch(loan, pixels, expected).best() for loan in borrowed.loans]
-        if not self.finds_objects:
-            return [attempt.scan for attempt in best], []
-        if max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
+        searches = [ScaleSearch(loan, pixels, expected) for loan in borrowed.loans]
+        best, reasons = [search.best() for search in searches], borrowed.reasons
+        if self.finds_objects and max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
             message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
-            return [a.scan for a in best], [*borrowed.reasons, Reason(code="unlike-exemplars", message=message)]
+            reasons = [*reasons, Reason(code="unlike-exemplars", message=message)]
         # Saved corrections tell candidates from the very exemplars that they were made with. And a class that has a
         # pass of its own would adopt the objects of another before the two have competed for them.
-        if exemplars.lessons or len(best) > 1:
-            return [attempt.scan for attempt in best], borrowed.reasons
-        return [scan for a in best for scan in self._by_adoption(pixels, a.scan, region)], borrowed.reasons
+        elif self.finds_objects and not exemplars.lessons and len(best) == 1:
+            return self._by_adoption(pixels, searches[0], best[0], region), reasons
+        return [search.completed(attempt).scan for search, attempt in zip(searches, best, strict=True)], reasons
 
-    def _by_adoption(self, pixels: np.ndarray, scan: Scan, region: np.ndarray | None) -> list[Scan]:
-        adopted = adoptable_boxes(scan)
-        return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region))) if adopted else [scan]
+    def _by_adoption(
+        self, pixels: np.ndarray, search: ScaleSearch, attempt: Attempt, region: np.ndarray | None
+    ) -> list[Scan]:
+        """If a window already shows the need to adopt, a large photo is read only once."""
+        if not (adopted := adoptable_boxes(attempt.scan)):
+            scan = search.completed(attempt).scan
+            if not (adopted := adoptable_boxes(scan)):
+                return [scan]
+        return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region)))
 
     def _gathered(self, scans: list[Scan], names: list[str]) -> Found:
         """With the classes numbered as in `names`. Whole objects compete, so that each belongs to one class."""

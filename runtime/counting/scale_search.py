@@ -17,6 +17,8 @@ NEAR_ENOUGH = 0.3  # the network copes with objects this far, as a logarithm, fr
 STEPS = (2.2, 1 / 2.2)
 WHOLE_PROBE_PIXELS = 640 * 640  # a larger view is tried on a window only
 PROBE_SIDE = 512
+SAMPLED_FROM_PIXELS = 5 * PROBE_SIDE**2  # from this size, a first look at the middle costs little beside the whole
+LEAST_SAMPLE = 6  # objects in a window that is to speak for the photo
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Attempt:
         """Near 1 if there are whole objects that look like the exemplars and have the size that this scale expects."""
         best = np.sort(self._weights)[::-1][: len(WITNESS_WEIGHTS)]
         return float(best @ WITNESS_WEIGHTS[: len(best)])
+
+    @property
+    def speaks_for_the_photo(self) -> bool:
+        return self.is_whole or (self.evidence >= CONVINCING and self.scan.found.counted.sum() >= LEAST_SAMPLE)
 
     @property
     def size_error(self) -> float:
@@ -58,14 +64,24 @@ class ScaleSearch:
         self.attempts: list[Attempt] = []
 
     def best(self) -> Attempt:
-        """Always over the whole photo."""
+        """Over the whole photo, or over a window that speaks for it."""
+        self._sample_the_middle()
         for scale in (*self.expected, *(self.expected[0] * step for step in STEPS)):
             self._try(scale)
             # The finds' own boxes say which way the scale is off.
             self._try(self._leader.scale * math.exp(self._leader.size_error))
             if self._leader.evidence >= CONVINCING:
                 break
-        return self._leader if self._leader.is_whole else self._attempt(self._leader.scale, self.whole)
+        return self._leader if self._leader.speaks_for_the_photo else self.completed(self._leader)
+
+    def completed(self, attempt: Attempt) -> Attempt:
+        return attempt if attempt.is_whole else self._attempt(attempt.scale, self.whole)
+
+    def _sample_the_middle(self) -> None:
+        scale = self.expected[0]
+        if math.prod(self.loan.view(self.whole, scale).canvas) >= SAMPLED_FROM_PIXELS:
+            sample = self._attempt(scale, self._window(np.divide(self.whole[2:], 2), scale))
+            self.attempts += [sample] if sample.speaks_for_the_photo else []
 
     @property
     def _leader(self) -> Attempt:
@@ -80,12 +96,15 @@ class ScaleSearch:
             self.attempts.append(self._attempt(scale, self._probe_window(scale)))
 
     def _probe_window(self, scale: float) -> Rectangle:
-        """The first attempt is mostly the last, so it takes the whole photo."""
-        view = self.loan.view(self.whole, scale)
-        if not self.attempts or math.prod(view.canvas) <= WHOLE_PROBE_PIXELS:
+        """With no attempt so far, nothing says where the objects are."""
+        if not self.attempts or math.prod(self.loan.view(self.whole, scale).canvas) <= WHOLE_PROBE_PIXELS:
             return self.whole
+        return self._window(self._leader.focus, scale)
+
+    def _window(self, centre: np.ndarray, scale: float) -> Rectangle:
+        view = self.loan.view(self.whole, scale)
         width, height = np.ceil(PROBE_SIDE / view.factors).astype(int)
-        return window_around(self._leader.focus, (width, height), view.photo)
+        return window_around(centre, (width, height), view.photo)
 
     def _attempt(self, scale: float, window: Rectangle) -> Attempt:
         return Attempt(scale, self.loan.scan(self.pixels, window, scale), window == self.whole)

@@ -9,7 +9,7 @@ import pytest
 
 from ssd_deploy import Counter, Exemplars
 from ssd_deploy.errors import InputError
-from ssd_deploy.runtime.counting import scaling
+from ssd_deploy.runtime.counting import adoption, scale_search, scaling
 from ssd_deploy.runtime.measure.metrics import match_points, overlaps
 from tests.drawing import BLUE, ORANGE, RED, WHITE, centres, marbles, places, scattered, table
 from tests.support import SWEETS
@@ -162,13 +162,25 @@ def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(co
     assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
 
 
+@pytest.mark.parametrize("is_doubtful", [False, True])
+def test_a_large_photo_is_sampled_first_and_then_read_whole_only_once(counter, is_doubtful, monkeypatch):
+    monkeypatch.setattr(scale_search, "PROBE_SIDE", 256)
+    monkeypatch.setattr(scale_search, "SAMPLED_FROM_PIXELS", 2 * 256**2)
+    monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 0 if is_doubtful else 1)
+    (reference, boxes), (pixels, _) = (scattered((60, 13, RED), size=(512, 384), seed=seed) for seed in (0, 1))
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+        assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 60
+    (whole,) = [feed for (feed, _), _ in passes.call_args_list if feed["image"].shape[2] == 512]
+    assert whole["boxes"].any() == is_doubtful
+
+
 def test_a_class_in_a_pass_of_its_own_adopts_nothing(counter):
     reference, small, large = scattered((6, 13, RED), (2, 44, BLUE), size=(560, 420))
     exemplars = Exemplars.from_image(reference, {"small": small[:3], "large": large[:1]})
-    with mock.patch.object(counter, "_by_adoption") as adoption:
+    with mock.patch.object(counter, "_by_adoption") as adopting:
         result = counter.count(reference[:, ::-1], exemplars)
     assert result.kinds["small"].scale > 1.5 * result.kinds["large"].scale
-    assert counts(result) == {"small": 6, "large": 2} and not adoption.called
+    assert counts(result) == {"small": 6, "large": 2} and not adopting.called
 
 
 def test_borrowed_exemplars_are_seen_at_the_size_that_a_bounded_view_gives(counter):
