@@ -124,21 +124,36 @@ def _paint(
     shadow: float,
 ) -> float:
     """Returns the area that the object would cover with nothing in front of it."""
-    centre, size, brightness = place[:2], place[2], np.float32(place[3])
-    picture, scale = look.pixels, size / look.unit
-    area = max(1.0, look.area * scale**2)
-    while scale < 0.55 and min(picture.shape[:2]) >= 4:
-        picture, scale = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 2 * scale
-    half, stretch = np.array(picture.shape[1::-1]) / 2, math.exp(dice.gauss(0, species.stretch))
+    scale, stretch = place[2] / look.unit, math.exp(dice.gauss(0, species.stretch))
     matrix = layouts.rotation(species.heading + dice.uniform(-species.spin, species.spin)) * scale
     matrix *= [stretch, 1 / stretch]
+    if look.sides is not None:
+        _lay(canvas, owner, 0, look.sides, matrix, place, species.opacity, shadow)
+    _lay(canvas, owner, number, look.pixels, matrix, place, species.opacity, shadow * (look.sides is None))
+    return max(1.0, look.area * scale**2)
 
+
+def _lay(
+    canvas: np.ndarray,
+    owner: np.ndarray,
+    number: int,
+    picture: np.ndarray,
+    matrix: np.ndarray,
+    place: np.ndarray,
+    opacity: float,
+    shadow: float,
+) -> None:
+    """`matrix` takes the picture's pixels to the canvas's, about its centre."""
+    centre, size, brightness = place[:2], place[2], np.float32(place[3])
+    while np.linalg.det(matrix) < 0.3 and min(picture.shape[:2]) >= 4:
+        picture, matrix = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 2 * matrix
+    half = np.array(picture.shape[1::-1]) / 2
     reach = np.abs(matrix) @ half + size / 5
     (left, top), (right, bottom) = np.array([centre - reach, centre + reach + 1]).clip(0, len(canvas)).astype(int)
     if min(right - left, bottom - top) > 1:
         shift = centre - (left, top) - matrix @ half
         warped = cv2.warpAffine(picture, np.column_stack([matrix, shift]), (right - left, bottom - top))
-        alpha = warped[..., 3:] * np.float32(species.opacity / 255)
+        alpha = warped[..., 3:] * np.float32(opacity / 255)
         window = canvas[top:bottom, left:right]
         if shadow:
             blur = int(size / 5) + 2
@@ -146,7 +161,6 @@ def _paint(
             window *= 1 - shadow * cast[..., None]
         window += (warped[..., :3] * brightness - window) * alpha
         owner[top:bottom, left:right][warped[..., 3] > 127] = number
-    return area
 
 
 def _visible_parts(owner: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

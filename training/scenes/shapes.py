@@ -85,7 +85,7 @@ class Solid:
         normal_z = np.sqrt((1 - normal_x**2 - normal_y**2).clip(0))
         lit = (normal_x * self.light[0] + normal_y * self.light[1] + normal_z * self.light[2]).clip(0, 1)
         rgb = albedo * (self.ambient + (1.1 - self.ambient) * lit) + self.gloss * lit**self.polish
-        return _trimmed(rgb, (1 - radius) * self.thinness * SIDE / 3 / self.softness)
+        return _trimmed(rgb, (1 - radius) * max(1.5, self.thinness * SIDE / 3 / self.softness))
 
     def _marked(self, dice: Dice, along: np.ndarray, across: np.ndarray, radius: np.ndarray) -> np.ndarray:
         if self.mark in ("spot", "pips"):
@@ -176,8 +176,8 @@ class Panel:
         inner[:] = self.face * (1 - self.picture) + self.picture * picture
         inner[round(len(inner) * (1 - self.label)) :] = self.ink
         if self.lettered:
-            letter, at = chr(dice.randint(ord("A"), ord("Z"))), (width // 4, 2 * height // 3)
-            cv2.putText(rgb, letter, at, cv2.FONT_HERSHEY_SIMPLEX, min(self.size) / 55, (255 - self.face).tolist(), 2)
+            letter, at = chr(dice.randint(ord("A"), ord("Z"))), (width // 4, 3 * height // 4)
+            cv2.putText(rgb, letter, at, cv2.FONT_HERSHEY_SIMPLEX, min(self.size) / 42, (255 - self.face).tolist(), 2)
         return _trimmed(rgb, np.ones((height, width, 1)))
 
 
@@ -219,20 +219,27 @@ class Rod:
 Design = Solid | Tuft | Panel | Rod
 
 
-def with_sides(dice: Dice, face: np.ndarray, depth: np.ndarray, shade: float) -> np.ndarray:
-    """The face, swept back by `depth` times its size. Its sides show its pattern again, turned and squeezed."""
-    height, width = face.shape[:2]
-    shift = np.rint(depth * min(height, width)).astype(int)
-    (left, top), steps = np.maximum(-shift, 0), np.abs(shift).max()
-    body = np.zeros((height + abs(shift[1]), width + abs(shift[0]), 4), np.uint8)
-    for x, y in np.rint(np.linspace(shift, 0, steps + 1) + np.array([left, top])).astype(int):
-        np.maximum(body[y : y + height, x : x + width, 3], face[..., 3], out=body[y : y + height, x : x + width, 3])
-    middle = np.rot90(face[height // 6 : -height // 6, width // 6 : -width // 6, :3], dice.randrange(4))
-    pattern = np.tile(middle, (dice.randint(1, 2), dice.randint(1, 2), 1))
-    body[..., :3] = cv2.convertScaleAbs(cv2.resize(pattern, body.shape[1::-1]), alpha=shade)
-    front, cover = body[top : top + height, left : left + width, :3], face[..., 3:] / 255
-    front[:] = face[..., :3] * cover + front * (1 - cover)
-    return body
+def sides_of(face: np.ndarray, depth: np.ndarray, shade: float) -> np.ndarray:
+    """What lies behind the face of a body that reaches back by `depth` times its size. It is centred as the face is.
+
+    Each side that shows repeats the face, foreshortened.
+    """
+    size = np.array(face.shape[1::-1])
+    shift = np.rint(depth * size.min()).astype(int)
+    corner, canvas = np.abs(shift), (size + 2 * np.abs(shift)).tolist()
+    sides = np.zeros((*canvas[::-1], 4), np.uint8)
+    for x, y in np.rint(np.linspace(corner + shift, corner, np.abs(shift).max() + 1)).astype(int):
+        swept = sides[y : y + size[1], x : x + size[0], 3]
+        np.maximum(swept, face[..., 3], out=swept)
+    sides[..., :3] = cv2.mean(face, face[..., 3])[:3]
+    for axis in np.flatnonzero(shift):
+        matrix = np.column_stack([np.eye(2), corner])
+        matrix[:, axis] = shift / size[axis]
+        matrix[axis, 2] += size[axis] * (shift[axis] > 0)
+        side = cv2.warpAffine(face, matrix, canvas)
+        np.copyto(sides[..., :3], side[..., :3], where=side[..., 3:] > 200)
+    sides[..., :3] = cv2.convertScaleAbs(sides[..., :3], alpha=shade)
+    return sides
 
 
 def _trimmed(rgb: np.ndarray, cover: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft, with_sides
+from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft, sides_of
 
 LOOKS = 8
 DESIGNS: dict[str, type[Design]] = {"solid": Solid, "panel": Panel, "tuft": Tuft, "rod": Rod}
@@ -18,7 +18,7 @@ DESIGN_ODDS = (10, 3, 4, 1.7)
 CUTOUT_SHARE = 0.25
 ASSORTED_SHARE = 0.12  # of the drawn species have a design for each individual, as mixed sweets do
 VARIED_SHARE = 0.3  # of the others differ a little in every trait, as living things do; of tufts, twice as many
-DEEP_SHARE = 0.2  # of the solids and panels also show their sides, as boxes and tins do
+DEEP_SHARES = {"solid": 0.12, "panel": 0.5}  # these also show their sides, as tins and cartons do
 SIZED_SHARE = 0.12  # of the drawn species also come in a second, smaller size
 
 
@@ -27,6 +27,7 @@ class Look:
     pixels: np.ndarray  # uint8 RGBA
     kind: int  # equal for the looks that a person would sort into one heap
     unit: float  # the pixels of this picture that make one object size
+    sides: np.ndarray | None = None  # RGBA, painted behind it; they are no objects, and its box leaves them out
 
     @cached_property
     def area(self) -> int:
@@ -71,9 +72,13 @@ def invent(dice: Dice, materials: Materials) -> Species:
             "rod": (dice.among(0, 0, 0.04, 0.15, math.pi), dice.among(0, math.pi / 2, dice.uniform(0, math.pi))),
         }[family]
     spreads = (0.02, 0.06, 0.12) if family in ("panel", "rod") else (0.02, 0.06, 0.12, 0.25, 0.4, 0.55)
+    looks = _tinted(dice, looks)
+    if dice.chance(DEEP_SHARES.get(family, 0)):
+        depth, shade = dice.arrays.normal(0, 0.3, 2).clip(-0.6, 0.6), dice.uniform(0.45, 1.05)
+        looks = [replace(look, sides=sides_of(look.pixels, depth * dice.uniform(0.6, 1.2), shade)) for look in looks]
     return Species(
         family,
-        _tinted(dice, looks),
+        looks,
         heading,
         spin,
         size_spread=dice.choice(spreads),
@@ -97,9 +102,6 @@ def _drawn(dice: Dice, materials: Materials, form: type[Design], spin: float) ->
         designs, sizes = [*designs, designs[0]], [*sizes, dice.log_uniform(0.45, 0.7)]
     kinds = [dice.kind() for _ in designs]
     pictures = [_varied(dice, designs[i % len(designs)], variety).draw(dice, materials, spin) for i in range(LOOKS)]
-    if form in (Solid, Panel) and dice.chance(DEEP_SHARE):
-        depth, shade = dice.arrays.normal(0, 0.25, 2).clip(-0.5, 0.5), dice.uniform(0.4, 1.1)
-        pictures = [with_sides(dice, picture, depth, shade) for picture in pictures]
     unit = float(np.mean([_size(picture) for picture in pictures]))
     if form is Rod:  # counting scales a photo until its rods are two or three object sizes long
         unit = pictures[0].shape[1] / dice.uniform(1.6, 3)
