@@ -15,9 +15,10 @@ from ssd_deploy.images import load_image
 from ssd_deploy.runtime.counting import scaling
 from ssd_deploy.training.augment import SHOTS
 from ssd_deploy.training.scenes.dice import Dice
-from ssd_deploy.training.scenes.scene import COUNTED_FROM, Scene
+from ssd_deploy.training.scenes.scene import Scene
 
 KEPT_PHOTO_BYTES = 1 << 30  # for each loader process
+COUNTED_FROM = 0.15  # the share of its box from which some of an object shows in a crop
 SET_WEIGHT_POWER = 0.3  # a large set is drawn more often than a small one, but not in proportion
 
 

@@ -9,7 +9,7 @@ from ssd_deploy.config import APPEARANCE_WIDTH
 from ssd_deploy.export.builder import Builder
 from ssd_deploy.export.objects import DRAWN_SIDES, EXAMPLE_SIZE, FOUND_SIDES, INPUTS, LOOK_SIZE, PLACES, TRAITS
 from ssd_deploy.export.objects.candidates import Candidates, Maps, find_candidates
-from ssd_deploy.export.objects.likeness import Examples, Likeness
+from ssd_deploy.export.objects.likeness import Examples, Likeness, among_peers
 from ssd_deploy.export.tensor import Tensor, columns, concat
 
 PLACE_OFFSETS = np.array([[0, 0], [0.25, 0.15], [-0.25, 0.15]])  # in box sides
@@ -56,7 +56,7 @@ class _Stage:
         self.described = columns(*own[:2], drawn_sides, *own[2:])
         self.examples = Examples.gather(concat([self.described, given]), groups)
         self.likeness = Likeness(found, self.examples, scorer)
-        self.features = columns(found.measures, self.likeness.features())
+        self.features = columns(found.measures, self.likeness.features(), among_peers(found))
         self.usual = self.examples.mean(self.examples.rows)[self.likeness.classes]
 
     def model(self, outputs: dict[str, Tensor]) -> onnx.ModelProto:

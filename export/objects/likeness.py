@@ -1,5 +1,6 @@
 """How candidates compare with the examples and with each other: their class, and whether they are of another kind."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,9 @@ from ssd_deploy.export.objects.candidates import Candidates
 from ssd_deploy.export.tensor import Tensor, columns
 
 ANCHORS = 64  # a sample stands for the photo's objects, which keeps the work linear in their number
+PEERS = 256  # likewise, for all its peaks
+# They make a feature of the scorer, so unlike the scorer's own weights of the traits, they are never fitted.
+PEER_TRAIT_WEIGHTS, PEER_REACHES = (7.0, 10.0, 2.7, 9.0, 0.5, 0.6), (0.5, 1.0)
 GOLDEN_RATIO = 0.618034
 EVIDENCE_WEIGHT = 0.3
 CLASS_SIZE_WEIGHT = 5.0
@@ -21,6 +25,31 @@ def distances(these: Tensor, those: Tensor) -> Tensor:
     """[N, D] and [A, D] -> [N, A]."""
     squares = (these * these).sum(1, keepdims=True) + (those * those).sum(1)[None]
     return (squares - 2.0 * (these @ those.transpose(1, 0))).relu().sqrt()
+
+
+def _by_column(trait_weights: Iterable[float]) -> np.ndarray:
+    return np.repeat(list(trait_weights), [trait.stop - trait.start for trait in TRAITS.values()])
+
+
+def _sample(is_wanted: Tensor, most: int) -> Tensor:
+    """The positions of up to `most` rows, the wanted ones first, spread evenly over them."""
+    spread_out = is_wanted.positions().to_float() * GOLDEN_RATIO
+    return (is_wanted.to_float() + spread_out - spread_out.round()).top(is_wanted.size(0).minimum(most))
+
+
+def among_peers(candidates: Candidates) -> Tensor:
+    """[N, F]: how sure the network is of the other peaks that look like each. Their errors partly cancel."""
+    peers, looks = _sample(candidates.is_peak, PEERS), candidates.looks * _by_column(PEER_TRAIT_WEIGHTS)
+    is_itself = looks.positions()[:, None].equals(peers[None])
+    unlikeness = distances(looks, looks[peers]) + 99.0 * is_itself.to_float()
+    is_peak, sureness = candidates.is_peak.to_float(), candidates.strength.sigmoid()
+    stands_for = is_peak[peers] * (is_peak.sum(0, keepdims=True) / float(PEERS)).maximum(1.0)
+    votes = columns(sureness, 1.0 - sureness)[peers] * stands_for[:, None]
+    features = []
+    for reach in PEER_REACHES:
+        yes_and_no = (unlikeness / -reach).exp() @ votes + 1e-9
+        features += [yes_and_no[:, 0] / yes_and_no.sum(1), (yes_and_no + 1e-4).log()]
+    return columns(*features)
 
 
 @dataclass
@@ -55,9 +84,7 @@ class Examples:
 class Likeness:
     def __init__(self, candidates: Candidates, examples: Examples, scorer: Weights) -> None:
         self.candidates, self.examples = candidates, examples
-        scales = np.concatenate(
-            [np.full(t.stop - t.start, w) for t, w in zip(TRAITS.values(), scorer["traits"], strict=True)]
-        )
+        scales = _by_column(scorer["traits"])
         self.looks, self.example_looks = candidates.looks * scales, examples.looks * scales
         # Within one kind size says little, but classes that a person named apart often differ in it.
         stress = np.ones(LOOK_SIZE)
@@ -99,8 +126,7 @@ class Likeness:
 
     def of_another_kind(self, chances: Tensor) -> Tensor:
         """[N]. The examples agree, and this is one of a group that nothing in the photo links to them."""
-        examples, spread_out = self.examples, chances.positions().to_float() * GOLDEN_RATIO
-        anchors = ((chances > 0.5).to_float() + spread_out - spread_out.round()).top(chances.size(0).minimum(ANCHORS))
+        examples, anchors = self.examples, _sample(chances > 0.5, ANCHORS)
         agree = (examples.used.sum(1)[:, 0] >= 2.0) & (examples.spread(self.example_looks) < AGREE_BELOW)
         is_object = (chances[anchors] > 0.5).to_float()
         to_anchors = distances(self.looks, self.looks[anchors]) + 99.0 * (1.0 - is_object)

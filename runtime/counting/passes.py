@@ -43,7 +43,9 @@ def read_canvas(
     """Tiles whose window is not wanted are passed over. What is found in the others does not depend on that."""
     height, width = canvas.shape[:2]
     shots = max(map(len, classes))
-    tiles = plan_tiles((width, height), reader.backend.sizes_for(shots), len(classes) * shots, longest_box)
+    # An exemplar that is pooled early takes about half the memory.
+    maps = len(classes) * shots / (2 if reader.backend.config.pools_early else 1)
+    tiles = plan_tiles((width, height), reader.backend.sizes_for(shots), maps, longest_box)
     if len(tiles) == 1:
         report(0, 1)
         return reader.read(canvas, classes)

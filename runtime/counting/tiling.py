@@ -26,7 +26,7 @@ class Tile:
 
 
 def plan_tiles(
-    canvas: tuple[int, int], max_sizes: Sequence[tuple[int, int]], maps: int, longest_box: float
+    canvas: tuple[int, int], max_sizes: Sequence[tuple[int, int]], maps: float, longest_box: float
 ) -> list[Tile]:
     """`canvas` is a width and a height, in multiples of 32. `maps` is the number of exemplars in the pass."""
     width, height = canvas

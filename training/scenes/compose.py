@@ -8,11 +8,11 @@ import numpy as np
 from ssd_deploy.training.scenes import grounds, layouts
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.scene import COUNTED_FROM, Scene
+from ssd_deploy.training.scenes.scene import Scene
 from ssd_deploy.training.scenes.species import Look, Species, invent
 
 MOST_OBJECTS = 700
-EXEMPLAR_FROM = 0.75  # visible share
+COUNTED_FROM, EXEMPLAR_FROM = 0.08, 0.75  # the visible shares from which a person would count an object, or box it
 EASY_SHARE = 0.14
 BUNDLE_SHARE = 0.1  # of the scenes of round solids
 FAINT_SHARE = 0.25  # of the scenes on bare ground have objects of nearly its colour
@@ -35,7 +35,8 @@ def compose(dice: Dice, materials: Materials, species: Species, side: int, size:
     cast = [(place, species) for place in places[_on(inside, places)]]
     if bundled:
         _paint_shafts(dice, canvas, cast)
-    for _ in range(0 if easy else dice.among(0, 0, 1, 1, 2)):
+    # Beside an assortment, nobody could tell whether one more kind of thing is meant to count.
+    for _ in range(0 if easy or species.is_assorted else dice.among(0, 0, 1, 1, 2)):
         if (other := invent(dice, materials)).family not in (species.family, shunned):
             cast = _with_distractors(dice, cast, other, inside, size)
     cast = cast[-MOST_OBJECTS:]

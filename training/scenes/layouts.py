@@ -16,7 +16,7 @@ ODDS = {"panel": (6, 1, 2, 0, 0), "rod": (5, 0.5, 3, 0, 0), "tuft": (1, 0.3, 4, 
 def any_layout(dice: Dice, species: Species, side: int, size: float) -> np.ndarray:
     # Sizes grow by the factor exp(perspective) from the top of the image to its bottom.
     perspective = dice.among(0, 0, 0, dice.uniform(0, 0.7), dice.uniform(0, 1.3), dice.uniform(1, 2.2))
-    odds = ODDS.get(species.family, (1.7, 1.7, 3, 1, 1.8))
+    odds = ODDS.get(species.family, (1.7, 2.5, 3, 1, 1.8))
     (layout,) = dice.choices((_rows, _pile, _scatter, _foam, _clumps), odds)
     return _in_view(layout(dice, species, side, size, perspective), side)
 

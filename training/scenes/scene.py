@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-COUNTED_FROM = 0.15  # the visible share from which a person would count an object
-
 
 def _no_points() -> np.ndarray:
     return np.empty((0, 2))

@@ -16,7 +16,7 @@ LOOKS = 8
 DESIGNS: dict[str, type[Design]] = {"solid": Solid, "panel": Panel, "tuft": Tuft, "rod": Rod}
 DESIGN_ODDS = (10, 3, 4, 1.7)
 CUTOUT_SHARE = 0.25
-ASSORTED_SHARE = 0.12  # of the drawn species have a design for each individual, as mixed sweets do
+ASSORTED_SHARE = 0.22  # of the solids and panels have a design and a size for each look, as mixed sweets do
 VARIED_SHARE = 0.3  # of the others differ a little in every trait, as living things do; of tufts, twice as many
 DEEP_SHARES = {"solid": 0.12, "panel": 0.5}  # these also show their sides, as tins and cartons do
 SIZED_SHARE = 0.12  # of the drawn species also come in a second, smaller size
@@ -43,6 +43,7 @@ class Species:
     size_spread: float = 0
     stretch: float = 0
     opacity: float = 1
+    is_assorted: bool = False
 
     @property
     def proportions(self) -> np.ndarray:
@@ -58,13 +59,15 @@ class Species:
 
 def invent(dice: Dice, materials: Materials) -> Species:
     spin, heading = dice.among(0, 0.1, 0.4, math.pi, math.pi), dice.sometimes(0.2, 2 * math.pi)
+    is_assorted = False
     if materials.families and dice.chance(CUTOUT_SHARE):
         (index,) = dice.choices(range(len(materials.families)), [len(f) ** 0.5 for f in materials.families])
         cutouts = dice.choices(materials.families[index], k=dice.among(1, 1, 1, 1, 4))
         family, looks = f"cutouts {index}", [Look(cutout, dice.kind(), _size(cutout)) for cutout in cutouts]
     else:
         (family,) = dice.choices(list(DESIGNS), DESIGN_ODDS)
-        looks = _drawn(dice, materials, DESIGNS[family], spin)
+        is_assorted = family in ("solid", "panel") and dice.chance(ASSORTED_SHARE)
+        looks = _drawn(dice, materials, DESIGNS[family], spin, is_assorted)
         spin, heading = {
             "solid": (min(spin, 0.25), 0),
             "tuft": (0.3, 0),
@@ -84,21 +87,23 @@ def invent(dice: Dice, materials: Materials) -> Species:
         size_spread=dice.choice(spreads),
         stretch=dice.among(0, 0.05, 0.12),
         opacity=dice.uniform(0.25, 0.9) if family == "solid" and dice.chance(0.22) else 1,
+        is_assorted=is_assorted,
     )
 
 
-def _drawn(dice: Dice, materials: Materials, form: type[Design], spin: float) -> list[Look]:
+def _drawn(dice: Dice, materials: Materials, form: type[Design], spin: float, is_assorted: bool) -> list[Look]:
     """Individuals of one design, or of it and of look-alikes that differ in a trait or two."""
     designs = [form.pick(dice)]
     for _ in range(dice.among(0, 0, 0, 1, 1, 2, 3)):
         other = form.pick(dice)
         traits = {trait: getattr(other, trait) for trait in dice.sample(form.TELLING, dice.among(1, 2))}
         designs.append(replace(designs[0], **traits))
-    if form in (Solid, Panel) and dice.chance(ASSORTED_SHARE):
-        designs = [form.pick(dice) for _ in range(LOOKS - 1)]
     variety = dice.sometimes(VARIED_SHARE * (2 if form is Tuft else 1), 0.7)
     sizes = [1.0] * len(designs)
-    if dice.chance(SIZED_SHARE):
+    if is_assorted:
+        designs, sizes = [form.pick(dice) for _ in range(LOOKS)], [dice.log_uniform(0.65, 1.3) for _ in range(LOOKS)]
+        spin = dice.among(spin, math.pi)
+    elif dice.chance(SIZED_SHARE):
         designs, sizes = [*designs, designs[0]], [*sizes, dice.log_uniform(0.45, 0.7)]
     kinds = [dice.kind() for _ in designs]
     pictures = [_varied(dice, designs[i % len(designs)], variety).draw(dice, materials, spin) for i in range(LOOKS)]
