@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from ssd_deploy import Counter
 from ssd_deploy.checkpoint import Checkpoint
-from ssd_deploy.config import PRESETS
+from ssd_deploy.config import EVERY_LEVEL, PRESETS
 from ssd_deploy.datasets import read_dataset
 from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL
@@ -77,7 +77,8 @@ def test_the_starter_gives_the_counts_of_the_study_that_trained_it(name, tmp_pat
     for key, value in load_file(SHARED / "starter/compact-head.safetensors").items():
         key = key.replace("decode.", "decoder.convs.").replace("density.", "decoder.density.")
         weights[f"learn.{key}" if key.startswith(("encode", "mix")) else key] = value
-    Checkpoint(replace(PRESETS["compact"], locator=False), weights).save(starter := tmp_path / "starter.safetensors")
+    config = replace(PRESETS["compact"], locator=False, levels=EVERY_LEVEL, pools_early=False)
+    Checkpoint(config, weights).save(starter := tmp_path / "starter.safetensors")
     expected = json.loads((SHARED / "starter/expected-counts.json").read_text())[name]
     samples = read_dataset(SHARED / "data/eval" / name).split("val")[::8]
     counts = evaluation.evaluate(Counter(starter, precision="fp32", raw=True), samples).to_dict()["predictions"]
