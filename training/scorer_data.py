@@ -45,6 +45,8 @@ def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Less
         graph = OnnxGraph(path, threads=1)
     lessons, random = [], np.random.default_rng(0)
     for example in tqdm(_examples(batches, images), "Finding candidates", total=images, disable=None, leave=False):
+        if not example.borrows and not len(example.scene.points):
+            continue  # its boxes all miss, which would teach the scorer to drop every object of a hard photo
         if not example.borrows:
             rows, doubts = example.boxes, random.normal(*DOUBT, READINGS)
             described = [np.zeros((1, EXAMPLE_SIZE), np.float32)] * READINGS

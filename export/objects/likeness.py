@@ -110,9 +110,8 @@ class Likeness:
         features, from_usual = [], candidates.looks - among_fellows(candidates.looks)
         for trait in TRAITS.values():
             own, theirs = candidates.looks[:, trait], examples.looks[:, trait]
-            oddness = from_usual[:, trait].norm(1, keepdims=True)
             features += [examples.nearest(distances(own, theirs)).pick(classes), examples.spread(theirs)[classes]]
-            features += [oddness, among_fellows(oddness)]
+            features += [from_usual[:, trait].norm(1, keepdims=True)]
         usual = examples.mean(examples.rows)[classes]
         drawn = examples.rows[:, :, DRAWN_SIDES]
         drawn_spread = examples.mean((drawn - examples.mean(drawn)[:, None]).abs()).mean(1)
