@@ -30,6 +30,7 @@ feed = {
     "groups": np.arange(len(boxes), dtype=np.int32)[None],
 }
 maps = ["density", "centres", "appearance"]
-feed |= zip(maps, network.run(maps, feed | {"exemplars": np.zeros((1, 917504), np.float32)}), strict=True)
+unused_row = np.zeros((1, network.get_inputs()[2].shape[1]), np.float32)
+feed |= zip(maps, network.run(maps, feed | {"exemplars": unused_row}), strict=True)
 (count,) = stage.run(["count"], feed | {"examples": np.zeros((1, 76), np.float32)})
 print(count[0])

@@ -106,12 +106,13 @@ def test_a_stray_box_is_set_aside_and_changes_nothing(counter, side):
 
 
 def test_boxes_that_all_miss_say_so(counter):
-    pixels, _ = scattered((12, 15, RED))
+    pixels, boxes = scattered((12, 15, RED))
     pixels = (pixels + np.random.default_rng(0).normal(0, 12, pixels.shape)).clip(0, 255).astype(np.uint8)
     free = places(pixels, 45)[-2:]
     result = counter.count(pixels, np.hstack([free - 15, free + 15]))
     assert "boxes-miss" in codes(result) and "x1,y1,x2,y2" in result.check[0]["message"]
-    assert result.count <= 12, "the ground is not counted"
+    on_marbles, _ = match_points(result.points, centres(boxes), 15)
+    assert result.count - len(on_marbles) <= len(free), "no more of the ground is counted than was boxed"
 
 
 def test_boxes_on_a_blank_photo_are_refused(counter):

@@ -43,3 +43,10 @@ def test_phone_video_is_upright(turns, tmp_path):
     write_video(path := tmp_path / "phone.mov", "libx264", [np.rot90(upright, -turns)], rotation=90 * turns)
     ((_, _, pixels),) = video_frames(path, 1)
     assert np.array_equal(pixels > 128, upright > 128)
+
+
+def test_tags_need_not_be_utf_8(tmp_path):
+    write_video(path := tmp_path / "a.mkv", "mpeg4", [np.zeros((64, 64, 3), np.uint8)] * 3)
+    assert b"Lavf" in (whole := path.read_bytes())
+    path.write_bytes(whole.replace(b"Lavf", b"caf\xe9"))
+    assert len(list(video_frames(path, 1))) == 3

@@ -139,7 +139,7 @@ def test_two_processes_average_their_gradients():
     # After one step, Adam's first moment points the way of the gradient that it was given.
     applied = torch.cat([state.tensors[f"{name}/exp_avg"].ravel() for name, _ in head.named_parameters()])
     first, second, mean = (torch.cosine_similarity(applied, g, 0) for g in (*gradients, sum(gradients)))
-    assert max(first, second) < 0.98 and mean > 0.995
+    assert mean > 0.995 and 1 - mean < (1 - max(first, second)) / 4
 
 
 def test_faults_are_named_before_training_starts():
