@@ -1,4 +1,4 @@
-"""Times whole jobs through each interface: `python tests/measure_jobs.py [OTHER_PYTHON]`.
+"""Times whole jobs through each interface: `python tests/runtime/measure_jobs.py [OTHER_PYTHON]`.
 
 OTHER_PYTHON has another release installed. The two take turns, so that a busy machine slows both alike. Only the
 interface that every release has is used.
@@ -20,10 +20,10 @@ import numpy as np
 
 from ssd_deploy import Counter, Exemplars
 
-COINS = cv2.imread(str(Path(__file__).parents[1] / "ssd_deploy/assets/coins.png"))
+COINS = cv2.imread(str(Path(__file__).parents[2] / "ssd_deploy/assets/coins.png"))
 CENTRES = np.array([[335, 44], [155, 51], [44, 196]])  # of three coins
-ROUNDS, SECONDS = 3, 1.5
-PHOTOS = 100
+ROUNDS, SECONDS = 3, 1
+PHOTOS = 50
 COMMAND = [sys.executable, "-m", "ssd_deploy"]
 
 
