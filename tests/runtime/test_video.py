@@ -47,6 +47,7 @@ def test_phone_video_is_upright(turns, tmp_path):
 
 def test_tags_need_not_be_utf_8(tmp_path):
     write_video(path := tmp_path / "a.mkv", "mpeg4", [np.zeros((64, 64, 3), np.uint8)] * 3)
-    assert b"Lavf" in (whole := path.read_bytes())
+    whole = path.read_bytes()
+    assert b"Lavf" in whole
     path.write_bytes(whole.replace(b"Lavf", b"caf\xe9"))
     assert len(list(video_frames(path, 1))) == 3
