@@ -55,8 +55,8 @@ class Regression:
         folding = Folding(inputs, kernel, stride, grid)
         folded = folding.fold(image_weight, weights[f"{name}.exemplar_side.weight"], bias, folding.constants)
         x = pivots = g.quantize(x, f"{name}.in")
-        channels = np.arange(grid**2 * inputs)
-        channels = channels.reshape(inputs, -1).T if cells_last else channels.reshape(-1, inputs)
+        numbers = np.arange(grid**2 * inputs)
+        channels = numbers.reshape(inputs, -1).T if cells_last else numbers.reshape(-1, inputs)
         if folding.pivots is not None:
             pivots = g.quantize(g.op("Gather", x, channels[folding.pivots].ravel(), axis=1), f"{name}.in")
         y = g.quantize(g.conv(pivots, folded.image_kernel, folded.bias, groups=folding.groups), f"{name}.image_side")
