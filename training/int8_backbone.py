@@ -1,4 +1,4 @@
-"""The frozen backbone in INT8, for training on a CPU, where it then takes a third of PyTorch's time."""
+"""The frozen backbone in INT8, for training on a CPU, where it then takes about half of PyTorch's time."""
 
 import onnxruntime as ort
 import torch
