@@ -72,7 +72,12 @@ class Batches:
         real = [self.pairs.pick_shots(dice) for _ in range(pairs) if self.sets and dice.chance(self.recipe.real_share)]
         canvas = _unpadded_canvas(real, side) if self.pairs.specialist else (side, side)
         from_photos = [example for shots in real for example in self.pairs.from_photos(dice, shots, canvas, boxes)]
-        composed = [example for _ in range(pairs - len(real)) for example in self.pairs.composed(dice, side, boxes)]
+        takes = self.recipe.takes
+        composed = [
+            example
+            for _ in range(0, pairs - len(real), takes)
+            for example in self.pairs.composed(dice, side, boxes, takes)
+        ]
         return (from_photos + composed)[:size]
 
     def _whole_photos(self, dice: Dice, step: int, size: int) -> list[Example]:

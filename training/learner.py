@@ -53,12 +53,13 @@ class Learner:
         self.model, self.recipe, self.device = SSD(head).to(device), recipe, device
         self.average = AveragedModel(head, multi_avg_fn=self._update_average) if recipe.average else None
         self.mixed_precision = has_fast_bfloat16(device)
+        self._enhancement_every = recipe.enhancement_every if device.type == "cpu" else 1
         self._features: Callable[[Tensor], Features] = self.model.features
         self._maps, config = _Lending(head).forward, head.config
         if device.type == "cpu" and config.preset == "compact" and not int8_saturates():
             self._features = Int8Backbone(config.levels, torch.bfloat16 if self.mixed_precision else torch.float32)
         if torch.distributed.is_initialized():
-            self._maps = DistributedDataParallel(_Lending(head), find_unused_parameters=recipe.enhancement_every > 1)
+            self._maps = DistributedDataParallel(_Lending(head), find_unused_parameters=self._enhancement_every > 1)
         if compiled:
             self._features = torch.compile(self._features, dynamic=False)
             self._maps = torch.compile(self._maps, dynamic=False)
@@ -81,7 +82,7 @@ class Learner:
         return self.average.module if self.average else self.model.head  # type: ignore[return-value]
 
     def step(self, batch: Batch, learning_rate: float, number: int) -> StepResult:
-        self.model.head.enhance.requires_grad_(number % self.recipe.enhancement_every == 0)
+        self.model.head.enhance.requires_grad_(number % self._enhancement_every == 0)
         loss, count_error = self.loss(batch)
         self.optimiser.zero_grad()
         loss.backward()

@@ -12,7 +12,7 @@ from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
 from ssd_deploy.training.scenes.scene import Scene
-from ssd_deploy.training.scenes.species import invent
+from ssd_deploy.training.scenes.species import SPECIMEN, invent
 
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
@@ -43,10 +43,11 @@ class Pairs:
         ):
             second = self.photos.crop_of_nothing(dice, shots[1].zoom, canvas)
         elif not self.specialist and dice.chance(ABSENT_SHARE):
-            second = self._stranger(dice, canvas[0], label=shots[0].sample.label)
+            second = self._stranger(dice, canvas[0], label=shots[0].sample.label, family=SPECIMEN)
         return self._examples(dice, first, second, boxes, real=True)
 
-    def composed(self, dice: Dice, side: int, boxes: int) -> list[Example]:
+    def composed(self, dice: Dice, side: int, boxes: int, takes: int) -> list[Example]:
+        """Two scenes, each shot `takes` times: turned, lit and boxed anew, which costs a fifth of composing it."""
         while True:
             species, size = invent(dice, self.materials), _object_size(dice, side)
             if len((first := compose(dice, self.materials, species, side, size)).boxes):
@@ -55,7 +56,7 @@ class Pairs:
             second = self._stranger(dice, side, family=species.family)
         else:
             second = compose(dice, self.materials, species, side, size * dice.log_uniform(0.7, 1.4))
-        return self._examples(dice, first, second, boxes, real=False)
+        return [example for _ in range(takes) for example in self._examples(dice, first, second, boxes, real=False)]
 
     def _examples(self, dice: Dice, first: Scene, second: Scene, boxes: int, real: bool) -> list[Example]:
         size = scaling.object_size(first.boxes)

@@ -14,12 +14,13 @@ class Recipe:
     epochs: int | None = None  # given: whole photos in epochs, with the rate falling by 0.95 after each
     enhancement_rates: tuple[float, ...] = (1, 1, 1)  # by stage, as shares of the learning rate
     locator_rate: float = 1  # likewise
-    enhancement_every: int = 1  # it learns on every Nth step; the others skip a quarter of the work
+    enhancement_every: int = 1  # it learns on every Nth step on a CPU; the others skip a quarter of the work
     shots: tuple[int, ...] = (3,)  # exemplars of each crop, step after step
     beta2: float = 0.999
     warmup: int = 0
     crops: tuple[int, ...] = (384,)
     real_share: float = 1.0  # of the crops; the rest are composed scenes
+    takes: int = 1  # how often each composed scene is shown in its batch
     average: float = 0.0  # decay of the running mean of the weights that is validated and saved; 0 keeps none
     minutes: float | None = None
     seed: int = 0

@@ -71,7 +71,7 @@ def train(run: Run) -> Path:
     sets, empty, validation = _read(run)
     if not sets and (recipe.epochs or start) and recipe.real_share == 1:
         raise InputError("name a folder of labelled photos, or train on composed scenes alone with --real-share 0.")
-    materials = Materials.load(run.cutouts, run.backgrounds)
+    materials = Materials.load(run.cutouts, run.backgrounds, sets if recipe.real_share < 1 else ())
 
     with _processes(run.device) as (device, rank, processes):
         if recipe.batch_size % processes:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 BLOCK_ELEMENTS = 1 << 22  # of the dots x cells kernel, made at a time
 KEPT_ELEMENTS = 1 << 26  # a larger kernel is made again for each product instead of being kept
+ROOM_ON_A_GPU = 8  # times both
 TINY = 1e-30
 
 
@@ -37,11 +38,12 @@ class Kernel:
 
     def __init__(self, f: Tensor, g: Tensor, dots: Dots, stride: float, blur: float) -> None:
         self.f, self.g, self.dots, self.stride, self.blur = f, g, dots, stride, blur
-        self._kept = list(self._make()) if len(g) * f[0].numel() <= KEPT_ELEMENTS else None
+        self._room = ROOM_ON_A_GPU if f.is_cuda else 1
+        self._kept = list(self._make()) if len(g) * f[0].numel() <= KEPT_ELEMENTS * self._room else None
 
     def _make(self) -> Iterable[tuple[slice, Tensor]]:
         _, rows, columns = self.f.shape
-        step = max(1, (BLOCK_ELEMENTS << 3 * self.f.is_cuda) // (rows * columns))
+        step = max(1, BLOCK_ELEMENTS * self._room // (rows * columns))
         for start in range(0, len(self.g), step):
             some = slice(start, start + step)
             dx = cell_centres(columns, self.stride, self.f.device) - self.dots.xy[some, :1]

@@ -33,6 +33,9 @@ def train(
     backgrounds: Backgrounds = None,
     real_share: Annotated[float | None, Option(min=0, max=1, help="The share of crops from labelled photos.")] = None,
     crop: Annotated[list[int] | None, Option(help="The side of a crop. Repeat it to mix sizes.")] = None,
+    takes: Annotated[
+        int | None, Option(min=1, help="Show each composed scene this often, for a GPU that waits for the cores.")
+    ] = None,
     average: Annotated[
         float | None, Option(min=0, max=0.99999, help="Keep a running mean of the weights, with this decay.")
     ] = None,
@@ -60,6 +63,7 @@ def train(
         "seed": seed,
         "real_share": real_share,
         "crops": tuple(crop) if crop else None,
+        "takes": takes,
         "average": average,
         "loss": loss,
     }
@@ -108,5 +112,5 @@ def fit_objects(
     refuse_overwriting([out], [source := model_path(checkpoint)])
     refuse_foreign(out, is_checkpoint, overwrite)
     sets = [dataset.split("train") for dataset in read_datasets(data or [], labels or ())]
-    fit_objects(source, sets, Materials.load(cutouts or [], backgrounds or []), real_share, images).save(out)
+    fit_objects(source, sets, Materials.load(cutouts or [], backgrounds or [], sets), real_share, images).save(out)
     print(out)

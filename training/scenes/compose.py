@@ -13,6 +13,7 @@ from ssd_deploy.training.scenes.species import Look, Species, invent
 
 MOST_OBJECTS = 700
 COUNTED_FROM, EXEMPLAR_FROM = 0.08, 0.75  # the visible shares from which a person would count an object, or box it
+CARELESS_SHARE, CARELESS_FROM = 0.15, 0.35  # in this share of the scenes, half-hidden objects are boxed too
 EASY_SHARE = 0.14
 BUNDLE_SHARE = 0.1  # of the scenes of round solids
 FAINT_SHARE = 0.25  # of the scenes on bare ground have objects of nearly its colour
@@ -37,7 +38,7 @@ def compose(dice: Dice, materials: Materials, species: Species, side: int, size:
         _paint_shafts(dice, canvas, cast)
     # Beside an assortment, nobody could tell whether one more kind of thing is meant to count.
     for _ in range(0 if easy or species.is_assorted else dice.among(0, 0, 1, 1, 2)):
-        if (other := invent(dice, materials)).family not in (species.family, shunned):
+        if (other := invent(dice, materials)).family != shunned and species.is_plainly_unlike(other):
             cast = _with_distractors(dice, cast, other, inside, size)
     cast = cast[-MOST_OBJECTS:]
 
@@ -45,13 +46,18 @@ def compose(dice: Dice, materials: Materials, species: Species, side: int, size:
     shadow = 0 if species.opacity < 1 else dice.sometimes(0.6, 0.7)
     looks = [dice.choice(kind.looks) for _, kind in cast]
     areas = [_paint(dice, canvas, owner, i + 1, looks[i], *member, shadow) for i, member in enumerate(cast)]
-    canvas *= 1 + dice.sometimes(0.6, 0.2) * dice.clouds(side, 3)
+    wanted = np.array([kind is species for _, kind in cast], bool)
+    light = 1 + dice.sometimes(0.6, 0.2) * dice.clouds(side, 3)
+    if species.grain:
+        is_object = np.append(False, wanted)[owner, None]
+        light *= 1 + species.grain * is_object * dice.clouds(side, round(side / dice.uniform(2, 6)))
+    canvas *= light
 
     visible, centres, extents = _visible_parts(owner, len(cast))
     counted = (visible > COUNTED_FROM * np.array(areas)) & (visible >= 8)
     clear = counted & (visible > EXEMPLAR_FROM * np.array(areas))
-    wanted = np.array([kind is species for _, kind in cast], bool)
-    fair = wanted & (clear if (wanted & clear).sum() >= 3 else counted)
+    boxed = counted & (visible > CARELESS_FROM * np.array(areas)) if dice.chance(CARELESS_SHARE) else clear
+    fair = wanted & (boxed if (wanted & boxed).sum() >= 3 else counted)
     return Scene(
         pixels=canvas.clip(0, 255).astype(np.uint8),
         points=centres[wanted & counted],
@@ -146,7 +152,7 @@ def _lay(
 ) -> None:
     """`matrix` takes the picture's pixels to the canvas's, about its centre."""
     centre, size, brightness = place[:2], place[2], np.float32(place[3])
-    while np.linalg.det(matrix) < 0.3 and min(picture.shape[:2]) >= 4:
+    while cv2.determinant(matrix) < 0.3 and min(picture.shape[:2]) >= 4:
         picture, matrix = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 2 * matrix
     half = np.array(picture.shape[1::-1]) / 2
     reach = np.abs(matrix) @ half + size / 5
@@ -154,14 +160,19 @@ def _lay(
     if min(right - left, bottom - top) > 1:
         shift = centre - (left, top) - matrix @ half
         warped = cv2.warpAffine(picture, np.column_stack([matrix, shift]), (right - left, bottom - top))
-        alpha = warped[..., 3:] * np.float32(opacity / 255)
+        alpha = warped[..., 3] * np.float32(opacity / 255)
         window = canvas[top:bottom, left:right]
         if shadow:
             blur = int(size / 5) + 2
             cast = cv2.blur(alpha, (blur, blur), anchor=(blur // 2, blur - 1), borderType=cv2.BORDER_CONSTANT)
-            window *= 1 - shadow * cast[..., None]
-        window += (warped[..., :3] * brightness - window) * alpha
+            window *= _thrice(1 - shadow * cast)
+        window += (cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB) * brightness - window) * _thrice(alpha)
         owner[top:bottom, left:right][warped[..., 3] > 127] = number
+
+
+def _thrice(plane: np.ndarray) -> np.ndarray:
+    """[H, W] -> [H, W, 3]. NumPy is several times slower at broadcasting over so short an axis."""
+    return cv2.cvtColor(plane, cv2.COLOR_GRAY2RGB)
 
 
 def _visible_parts(owner: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

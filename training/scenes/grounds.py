@@ -76,16 +76,22 @@ def add_plate(dice: Dice, ground: np.ndarray, size: float) -> np.ndarray:
     side = len(ground)
     if dice.chance(0.45):
         return np.ones((side, side), bool)
-    y, x = np.ogrid[:side, :side]
+    x = np.arange(side, dtype=np.float32)
     reach = dice.among(0.2, 0.35, 0.5, 0.7) * side
     offsets = [
         np.abs(axis - dice.uniform(0.25, 0.75) * side) / max(dice.uniform(0.6, 1.1) * reach, 1.2 * size)
-        for axis in (x, y)
+        for axis in (x, x[:, None])
     ]
     distance = np.maximum(*offsets) if dice.chance(0.5) else np.hypot(*offsets)
     if dice.chance(0.5):
-        edge = 1 + dice.uniform(0.2, 1) * size / reach
-        for _ in range(dice.randint(1, 3)):
-            ground[distance < edge + dice.uniform(0.02, 0.15)] = dice.colour()
-        ground[distance < edge] = plain(dice, side)[distance < edge]
+        _paint_plate(dice, ground, distance, edge=1 + dice.uniform(-0.7, 1) * min(size / reach, 0.3))
     return distance < 1
+
+
+def _paint_plate(dice: Dice, ground: np.ndarray, distance: np.ndarray, edge: float) -> None:
+    """With an `edge` under 1, some objects lie on the rim. A clear dish's rim is a shade of its floor."""
+    floor, is_clear = plain(dice, len(ground)), dice.chance(0.4)
+    for width in sorted((dice.uniform(0.02, 0.15) for _ in range(dice.randint(1, 3))), reverse=True):
+        shade = floor[0, 0] * dice.uniform(0.6, 1.3) if is_clear else dice.colour()
+        ground[(distance >= edge) & (distance < edge + width)] = shade
+    cv2.copyTo(floor, (distance < edge).view(np.uint8), ground)

@@ -1,6 +1,7 @@
-"""The cut-outs and backgrounds that the user names. Either may be missing."""
+"""The cut-outs and backgrounds that the user names, and objects from the labelled photos. Any may be missing."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ssd_deploy.datasets import Sample
 from ssd_deploy.errors import InputError
 from ssd_deploy.images import FORMATS, image_files, load_image
 from ssd_deploy.training.scenes.dice import Dice
+from ssd_deploy.training.scenes.specimens import Specimens, cut_specimens
 
 CUTOUT_SIDE = 192
 BACKGROUND_SIDE = 640
@@ -20,9 +23,12 @@ BACKGROUND_SIDE = 640
 class Materials:
     families: list[list[np.ndarray]] = field(default_factory=list)  # RGBA cut-outs, by the folder they lie in
     backgrounds: list[np.ndarray] = field(default_factory=list)
+    specimens: list[Specimens] = field(default_factory=list)
 
     @classmethod
-    def load(cls, cutouts: Sequence[Path], backgrounds: Sequence[Path]) -> "Materials":
+    def load(
+        cls, cutouts: Sequence[Path], backgrounds: Sequence[Path], sets: Sequence[list[Sample]] = ()
+    ) -> "Materials":
         families: dict[Path, list[np.ndarray]] = {}
         for path in _images_in(cutouts):
             with Image.open(path, formats=FORMATS) as image:
@@ -30,7 +36,10 @@ class Materials:
             if not (extent := cutout.getbbox()):
                 raise InputError(f"the cut-out {path} is wholly transparent.")
             families.setdefault(path.parent, []).append(_within(np.array(cutout.crop(extent)), CUTOUT_SIDE))
-        return cls(list(families.values()), [_within(load_image(p), BACKGROUND_SIDE) for p in _images_in(backgrounds)])
+        with ThreadPoolExecutor() as pool:
+            photos = pool.map(lambda path: _within(load_image(path), BACKGROUND_SIDE), _images_in(backgrounds))
+            specimens = [group for groups in pool.map(cut_specimens, sets) for group in groups]
+            return cls(list(families.values()), list(photos), specimens)
 
     def texture(self, dice: Dice, width: int, height: int, least_share: float = 0.05) -> np.ndarray:
         """A float RGB patch of a background, or coloured noise if there are none."""

@@ -15,10 +15,18 @@ from ssd_deploy.training.scenes.shapes import Design, Panel, Rod, Solid, Tuft, s
 LOOKS = 8
 DESIGNS: dict[str, type[Design]] = {"solid": Solid, "panel": Panel, "tuft": Tuft, "rod": Rod}
 DESIGN_ODDS = (10, 3, 4, 1.7)
-CUTOUT_SHARE = 0.25
+SPECIMEN = "specimen"  # the family of the objects from labelled photos
+SPECIMEN_SHARE, CUTOUT_SHARE = 0.15, 0.28  # the second is of the others
 ASSORTED_SHARE = 0.22  # of the solids and panels have a design and a size for each look, as mixed sweets do
 VARIED_SHARE = 0.3  # of the others differ a little in every trait, as living things do; of tufts, twice as many
 DEEP_SHARES = {"solid": 0.12, "panel": 0.5}  # these also show their sides, as tins and cartons do
+SIZE_SPREADS = {  # deviations of the logarithm; cut-outs vary as solids do
+    "solid": (0.02, 0.06, 0.12, 0.25, 0.4, 0.55),
+    "tuft": (0.12, 0.25, 0.4, 0.55, 0.7),
+    "panel": (0.02, 0.06, 0.12),
+    "rod": (0.02, 0.06, 0.12),
+}
+UNLIKE_COLOUR, UNLIKE_ASPECT = 70, 1.7  # grey levels in some channel, and a factor
 SIZED_SHARE = 0.12  # of the drawn species also come in a second, smaller size
 
 
@@ -43,6 +51,7 @@ class Species:
     size_spread: float = 0
     stretch: float = 0
     opacity: float = 1
+    grain: float = 0  # of a texture that is as fine on a large individual as on a small one, as leaves are
     is_assorted: bool = False
 
     @property
@@ -56,11 +65,28 @@ class Species:
         pixels = self.looks[0].pixels
         return np.array(cv2.mean(pixels, pixels[..., 3])[:3], np.float32)
 
+    @cached_property
+    def slenderness(self) -> float:
+        """Length over breadth, however an individual lies."""
+        sides = cv2.minAreaRect(cv2.findNonZero(self.looks[0].pixels[..., 3]))[1]
+        return (max(sides) + 1) / (min(sides) + 1)
+
+    def is_plainly_unlike(self, other: "Species") -> bool:
+        """Whether anyone who was shown this kind would leave the other out, as price tags beside packets."""
+        if other.family != self.family and {self.family, other.family} != {"solid", SPECIMEN}:
+            return True
+        other_colour = np.abs(self.colour - other.colour).max() > UNLIKE_COLOUR
+        other_shape = abs(math.log(self.slenderness / other.slenderness)) > math.log(UNLIKE_ASPECT)
+        return bool(other_colour and other_shape and self.family in (*DESIGNS, SPECIMEN) and not other.is_assorted)
+
 
 def invent(dice: Dice, materials: Materials) -> Species:
     spin, heading = dice.among(0, 0.1, 0.4, math.pi, math.pi), dice.sometimes(0.2, 2 * math.pi)
     is_assorted = False
-    if materials.families and dice.chance(CUTOUT_SHARE):
+    if materials.specimens and dice.chance(SPECIMEN_SHARE):
+        cutouts, kind = dice.choices(dice.choice(materials.specimens), k=LOOKS), dice.kind()
+        family, looks = SPECIMEN, [Look(cutout, kind, _size(cutout)) for cutout in cutouts]
+    elif materials.families and dice.chance(CUTOUT_SHARE):
         (index,) = dice.choices(range(len(materials.families)), [len(f) ** 0.5 for f in materials.families])
         cutouts = dice.choices(materials.families[index], k=dice.among(1, 1, 1, 1, 4))
         family, looks = f"cutouts {index}", [Look(cutout, dice.kind(), _size(cutout)) for cutout in cutouts]
@@ -74,7 +100,6 @@ def invent(dice: Dice, materials: Materials) -> Species:
             "panel": (dice.among(0, 0, 0.05, spin), dice.among(0, 0, 0, heading)),
             "rod": (dice.among(0, 0, 0.04, 0.15, math.pi), dice.among(0, math.pi / 2, dice.uniform(0, math.pi))),
         }[family]
-    spreads = (0.02, 0.06, 0.12) if family in ("panel", "rod") else (0.02, 0.06, 0.12, 0.25, 0.4, 0.55)
     looks = _tinted(dice, looks)
     if dice.chance(DEEP_SHARES.get(family, 0)):
         depth, shade = dice.arrays.normal(0, 0.3, 2).clip(-0.6, 0.6), dice.uniform(0.45, 1.05)
@@ -84,9 +109,10 @@ def invent(dice: Dice, materials: Materials) -> Species:
         looks,
         heading,
         spin,
-        size_spread=dice.choice(spreads),
+        size_spread=dice.choice(SIZE_SPREADS.get(family, SIZE_SPREADS["solid"])),
         stretch=dice.among(0, 0.05, 0.12),
         opacity=dice.uniform(0.25, 0.9) if family == "solid" and dice.chance(0.22) else 1,
+        grain=dice.sometimes(0.7, 0.3) if family == "tuft" else dice.sometimes(0.15, 0.15),
         is_assorted=is_assorted,
     )
 
@@ -143,6 +169,6 @@ def recolour(pixels: np.ndarray, hue_turns: float, saturation: float, value: flo
     """uint8 RGB or RGBA."""
     ramp = np.arange(256)
     table = np.stack([(ramp + round(hue_turns * 256)) % 256, ramp * saturation, ramp * value], axis=-1)
-    hsv = cv2.cvtColor(np.ascontiguousarray(pixels[..., :3]), cv2.COLOR_RGB2HSV_FULL)
+    hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV_FULL)
     rgb = cv2.cvtColor(cv2.LUT(hsv, table.clip(0, 255).astype(np.uint8)[None]), cv2.COLOR_HSV2RGB_FULL)
-    return np.dstack([rgb, pixels[..., 3:]])
+    return np.dstack([rgb, pixels[..., 3]]) if pixels.shape[2] == 4 else rgb
