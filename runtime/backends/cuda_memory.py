@@ -1,6 +1,7 @@
 """One CUDA stream, and device and pinned buffers that only ever grow."""
 
 import ctypes
+import math
 import weakref
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from ssd_deploy.errors import BackendError, require
 from ssd_deploy.runtime.backends.gpu import driver_advice, extra_for_this_driver
+
+Layout = tuple[tuple[int, ...], np.dtype]  # a shape and a type
 
 
 class CudaMemory:
@@ -33,18 +36,19 @@ class CudaMemory:
         self._call("cudaMemcpyAsync", address, staged.ctypes.data, staged.nbytes, direction, self.stream)
         return address
 
-    def download(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Waits for the stream."""
-        staged = self._staging(name, shape, dtype)
+    def download(self, layouts: dict[str, Layout]) -> dict[str, np.ndarray]:
+        """The device buffers of these names. Waits for the stream."""
+        staged = {name: self._staging(name, *layout) for name, layout in layouts.items()}
         direction = self._cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        self._call("cudaMemcpyAsync", staged.ctypes.data, self._device[name][0], staged.nbytes, direction, self.stream)
+        for name, host in staged.items():
+            self._call("cudaMemcpyAsync", host.ctypes.data, self._device[name][0], host.nbytes, direction, self.stream)
         self._call("cudaStreamSynchronize", self.stream)
-        return staged.copy()
+        return {name: host.copy() for name, host in staged.items()}
 
     def _staging(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        size = int(np.prod(shape)) * dtype.itemsize
+        size = math.prod(shape) * dtype.itemsize
         address = self._grown(self._pinned, name, size, "cudaMallocHost", "cudaFreeHost")
-        return np.ctypeslib.as_array((ctypes.c_byte * size).from_address(address)).view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, (ctypes.c_byte * size).from_address(address))
 
     def _grown(self, buffers: dict[str, tuple[int, int]], name: str, size: int, allocate: str, free: str) -> int:
         if name in buffers and buffers[name][1] < size:

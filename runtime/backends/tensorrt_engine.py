@@ -49,6 +49,8 @@ class TensorRTBackend(Backend):
             settings = self._settings = self._with_kernel_cache(
                 settings, cache_dir() / f"kernels-{sidecar.sha256[:16]}.cache"
             )
+            # Once a shape has its own kernels, TensorRT-RTX launches them all as one CUDA graph.
+            settings.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         self._context = self._check(self._engine.create_execution_context(settings), "create a context", advice)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._uploaded: Feed = {}
@@ -86,7 +88,7 @@ class TensorRTBackend(Backend):
             self._uploaded = feed
             self._check(self._context.execute_async_v3(self._memory.stream), "run")
             shape_of = self._context.get_tensor_shape
-            return {name: self._memory.download(name, tuple(shape_of(name)), self._outputs[name]) for name in outputs}
+            return self._memory.download({name: (tuple(shape_of(name)), self._outputs[name]) for name in outputs})
 
     def _profile_for(self, feed: Feed) -> int | None:
         for index, profile in enumerate(self._profiles):
