@@ -89,7 +89,8 @@ def _similarities(g: Builder, checkpoint: Checkpoint, sheets: list[str], used: s
         exemplars = g.reshape(exemplars, g.size(image, 0), classes, g.op("Mul", shots, [cells]), channels)
         image = g.reshape(image, 0, 1, g.op("Mul", height, width), channels)
         if config.enhancement:
-            cosines = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias).cosine(image, exemplars)
+            enhancement = Enhancement(g, checkpoint.weights, f"enhance.{stage}", cells, key_bias)
+            cosines = enhancement.cosine(image, exemplars, config.enhances_narrowly)
         else:
             cosines = cosine(g, image, exemplars, channels, f"enhance.{stage}.image")
         by_level = g.reshape(g.op("Relu", cosines), levels, -1, g.size(image, 2), shots, cells)

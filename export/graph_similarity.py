@@ -64,14 +64,21 @@ class Enhancement:
     cells: int  # G
     key_bias: str  # [N, 1, K * G]: far below zero for the cells of unused exemplars
 
-    def cosine(self, image: str, exemplars: str) -> str:
-        """As `cosine`, of both sides enhanced. `FusedHead.enhanced_similarity` has the algebra."""
+    def cosine(self, image: str, exemplars: str, is_narrow: bool) -> str:
+        """As `cosine`, of both sides enhanced."""
         g, name = self.g, f"{self.prefix}.image"
         channels = self.weights[f"{self.prefix}.query.weight"].shape[1]
         image8 = g.quantize(image, name)
         attended, for_exemplars = self._attend(image8, g.quantize(exemplars, name))
-        targets = _targets(g, self._enhanced_exemplars(exemplars, for_exemplars, channels), channels, name)
+        exemplars = self._enhanced_exemplars(exemplars, for_exemplars, channels)
+        if is_narrow:
+            return self._factored_cosine(image, image8, attended, _targets(g, exemplars, channels, name), channels)
+        change = g.op("Mul", self._linear(attended, "to_image"), self._gate(image))
+        return cosine(g, unit_rms(g, g.op("Add", image, change), channels), exemplars, channels, name)
 
+    def _factored_cosine(self, image: str, image8: str, attended: str, targets: str, channels: int) -> str:
+        """`FusedHead.enhanced_similarity` has the algebra."""
+        g = self.g
         # The enhanced image would be image + attended @ change. A column of ones carries the bias.
         attended = g.op("Pad", attended, [0, 0, 0, 0, 0, 0, 0, 1], g.weight(1.0))
         matrix = np.vstack([self.weights[f"{self.prefix}.to_image.{part}"].T for part in ("weight", "bias")])

@@ -52,6 +52,11 @@ class Config:
         """Floats in one encoded exemplar, laid out as [level, cell, channel] for one stage after another."""
         return self.grid**2 * sum(len(blocks) * c for blocks, c in zip(self.levels, STAGE_CHANNELS, strict=True))
 
+    @property
+    def enhances_narrowly(self) -> bool:
+        """Whether the enhancement has so low a rank that it is cheaper never to form the enhanced image."""
+        return all(4 * width <= c for width, c in zip(self.enhancement_widths, STAGE_CHANNELS, strict=True))
+
     def grids(self, stage: int) -> list[int]:
         """The exemplar grid that enters each layer of a stage's encoder, and the one that leaves the last."""
         return list(accumulate(self.exemplar_strides[stage], lambda grid, step: -(-grid // step), initial=self.grid))

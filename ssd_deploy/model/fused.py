@@ -38,6 +38,8 @@ class FusedHead(Head):
 
     def enhanced_similarity(self, enhance: CrossEnhancement, image: Tensor, exemplars: Tensor) -> Tensor:
         """The enhanced image is `cells + attended @ change`. Only its products are needed, so it is never formed."""
+        if not self.config.enhances_narrowly:
+            return super().enhanced_similarity(enhance, image, exemplars)
         cells, channels = image.flatten(1, 2), image.shape[-1]
         attended, for_exemplars = enhance.attend(image, exemplars)
         targets = unit_rms(enhance.enhanced_exemplars(exemplars, for_exemplars)).flatten(1, 3).mT / channels
