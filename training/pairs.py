@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssd_deploy.runtime.counting import scaling
-from ssd_deploy.training.augment import Camera, drawn_boxes
+from ssd_deploy.training.augment import Camera, drawn_boxes, warped
 from ssd_deploy.training.photos import Photos, Shot
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
@@ -16,7 +16,7 @@ from ssd_deploy.training.scenes.species import SPECIMEN, invent
 
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
-NEGATIVE_SHARE = 0.15  # of the pairs of photos
+NEGATIVE_SHARE, WARPED_SHARE = 0.15, 0.4  # of the pairs of photos
 ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
 
 
@@ -44,6 +44,8 @@ class Pairs:
             second = self.photos.crop_of_nothing(dice, shots[1].zoom, canvas)
         elif not self.specialist and dice.chance(ABSENT_SHARE):
             second = self._stranger(dice, canvas[0], label=shots[0].sample.label, family=SPECIMEN)
+        if not self.specialist and dice.chance(WARPED_SHARE):
+            first, second = warped(dice, first), warped(dice, second)
         return self._examples(dice, first, second, boxes, real=True)
 
     def composed(self, dice: Dice, side: int, boxes: int, takes: int) -> list[Example]:

@@ -6,12 +6,14 @@ from PIL import Image
 
 from ssd_deploy.config import PRESETS
 from ssd_deploy.datasets import read_dataset
+from ssd_deploy.training.augment import warped
 from ssd_deploy.training.batches import Batches
 from ssd_deploy.training.recipe import COMPACT, FINE_TUNE, PAPER
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
-from ssd_deploy.training.scenes.species import Look, Species
+from ssd_deploy.training.scenes.scene import Scene
+from ssd_deploy.training.scenes.species import SPECIMEN, Look, Species, invent
 from tests.support import write_discs
 
 
@@ -42,6 +44,31 @@ def test_scene_labels_lie_on_their_objects():
         hits += [scene.pixels[int(y), int(x), 1] < 30 for x, y in scene.points]
         assert ((scene.extents[:, :2] <= scene.points) & (scene.points <= scene.extents[:, 2:])).all()
     assert len(hits) > 100 and np.mean(hits) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_warp_moves_boxes_with_their_pixels(seed):
+    pixels, box = np.zeros((160, 224, 3), np.uint8), np.array([[40.0, 90, 80, 120]])
+    pixels[90:120, 40:80] = 255
+    scene = warped(Dice(seed), Scene(pixels, np.array([[60.0, 105]]), box, box))
+    rows, columns = np.nonzero(scene.pixels[..., 0] > 127)
+    assert scene.extents[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=0.6)
+    assert np.abs(scene.extents - box).max() > 2
+
+
+def test_takes_show_one_scene_in_several_ways():
+    batch = Batches([], Materials(), PRESETS["compact"], replace(COMPACT, batch_size=12, crops=(128,), takes=3))[0]
+    kinds = [frozenset(some[some >= 0]) for some in batch.kinds[::2]]
+    assert kinds[0] & kinds[1] & kinds[2] and not kinds[2] & kinds[3]
+    assert len({image.tobytes() for image in batch.images}) == 12
+
+
+def test_scenes_use_the_objects_of_labelled_photos(tmp_path):
+    materials = Materials.load([], [], [read_dataset(write_discs(tmp_path / "discs", images=2)).samples])
+    assert len(materials.specimens) == 2
+    for cutout in materials.specimens[0]:
+        assert cutout[0, 0, 3] == 0 and cutout[len(cutout) // 2, cutout.shape[1] // 2, 3] == 255
+    assert SPECIMEN in {invent(Dice(seed), materials).family for seed in range(30)}
 
 
 @pytest.mark.parametrize(
