@@ -54,7 +54,7 @@ class Camera:
 
 
 def warped(dice: Dice, scene: Scene) -> Scene:
-    """Enlarged towards one corner and shrunk towards the opposite one. Boxes stay exact, since each axis bends alone."""
+    """Enlarged towards one corner and shrunk towards the opposite one. Boxes stay exact: each axis bends alone."""
     size = np.array(scene.pixels.shape[1::-1])
     growth = dice.uniform(0.1, MOST_GROWTH) * np.array([dice.among(-1, 1), dice.among(-1, 1)])
     x, y = (
