@@ -180,11 +180,11 @@ class Counter:
         self, pixels: np.ndarray, search: ScaleSearch, attempt: Attempt, region: np.ndarray | None
     ) -> list[Scan]:
         """If a window already shows the need to adopt, a large photo is read only once."""
-        if not (adopted := adoptable_boxes(attempt.scan)):
-            scan = search.completed(attempt).scan
-            if not (adopted := adoptable_boxes(scan)):
-                return [scan]
-        return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region)))
+        if adopted := adoptable_boxes(attempt.scan):
+            return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region)))
+        if attempt.is_whole:
+            return [attempt.scan]
+        return self._by_adoption(pixels, search, search.completed(attempt), region)
 
     def _gathered(self, scans: list[Scan], names: list[str]) -> Found:
         """With the classes numbered as in `names`. Whole objects compete, so that each belongs to one class."""
