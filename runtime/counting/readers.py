@@ -9,10 +9,10 @@ import numpy as np
 
 from ssd_deploy.checkpoint import Weights
 from ssd_deploy.export import objects
-from ssd_deploy.files import cached, short_hash
+from ssd_deploy.files import short_hash
 from ssd_deploy.runtime.backends import graph_sources
 from ssd_deploy.runtime.backends.base import Backend, Feed, frozen, make_feed
-from ssd_deploy.runtime.backends.onnx_runtime import OnnxGraph
+from ssd_deploy.runtime.backends.onnx_runtime import OnnxGraph, optimise_for_this_cpu
 from ssd_deploy.runtime.counting.found import Found
 
 
@@ -63,7 +63,7 @@ class ObjectReader(DensityReader):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         # It is small, and so runs on the calling thread while the network takes the next photo.
-        self.graph = OnnxGraph(_object_graph(backend.scorer), threads=1)
+        self.graph = OnnxGraph(_object_graph(backend.scorer), threads=1, optimised=True)
 
     def read(self, image: np.ndarray, classes: Examples) -> Reading:
         *columns, described = self._run(self._feed(image, classes), classes, [*objects.TABLE, "described"]).values()
@@ -85,10 +85,10 @@ class ObjectReader(DensityReader):
 
 
 def _object_graph(scorer: Weights) -> Path:
-    def make(scratch: Path) -> None:
+    def portable() -> bytes:
         from ssd_deploy.export.objects.graph import build_object_graph
 
-        scratch.write_bytes(build_object_graph(scorer).SerializeToString())
+        return build_object_graph(scorer).SerializeToString()
 
     numbers = json.dumps({name: value.tolist() for name, value in scorer.items()})
-    return cached(f"objects-{short_hash(numbers, graph_sources())}.onnx", make)
+    return optimise_for_this_cpu(f"objects-{short_hash(numbers, graph_sources())}", portable)
