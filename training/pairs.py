@@ -25,6 +25,7 @@ class Example:
     scene: Scene
     boxes: np.ndarray  # [K, 4]: the exemplars drawn on it
     borrows: bool = False  # it is counted with the boxes of the example before it
+    is_composed: bool = False
 
 
 @dataclass
@@ -58,7 +59,8 @@ class Pairs:
             second = self._stranger(dice, side, family=species.family)
         else:
             second = compose(dice, self.materials, species, side, size * dice.log_uniform(0.7, 1.4))
-        return [example for _ in range(takes) for example in self._examples(dice, first, second, boxes, real=False)]
+        examples = [example for _ in range(takes) for example in self._examples(dice, first, second, boxes, real=False)]
+        return [replace(example, is_composed=True) for example in examples]
 
     def _examples(self, dice: Dice, first: Scene, second: Scene, boxes: int, real: bool) -> list[Example]:
         size = scaling.object_size(first.boxes)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,7 @@ class Lesson:
     objects: np.ndarray  # [N]: how many labelled objects each stands for
     differences: np.ndarray  # [pairs, traits]: between the looks of two objects
     differ: np.ndarray  # [pairs]: whether they are of different kinds
+    is_composed: bool = False
 
 
 def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Lesson]:
@@ -55,7 +56,8 @@ def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Less
         for reading, doubt in enumerate(doubts):
             inputs = known | _less_sure(known, float(doubt)) | {"examples": described[reading]}
             peaks = graph.run({name: inputs[name] for name in INPUTS}, OUTPUTS)
-            lessons.append(label_peaks(peaks, example.scene, object_size(example.boxes)))
+            lesson = label_peaks(peaks, example.scene, object_size(example.boxes))
+            lessons.append(replace(lesson, is_composed=example.is_composed))
             described[reading] = peaks["described"]
         rows = known["encoded"][0]  # for the next example, if it borrows
     return lessons

@@ -1,5 +1,6 @@
 """Fitting the object stage's scorer: a small perceptron, and the weight of each trait in an object's look."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -14,9 +15,12 @@ from ssd_deploy.export.objects import PLACES, SAME_AT, TRAITS
 from ssd_deploy.training.scorer_data import Lesson
 
 HIDDEN_WIDTHS = (64, 48)
-BATCH, EPOCHS = 512, 12
+BATCH, MOST_EPOCHS = 512, 12
+ENOUGH_ROWS = 1_200_000  # a longer fit suits the training images better, and other photos worse
 RATE, REFIT_RATE = 3e-3, 7e-4
-FEATURE_NOISE = 0.3  # standard deviations; it keeps the scorer from leaning on any one feature of the training photos
+# The network knows its training photos, so there a faint peak is nearly always false. In a new photo it often is not.
+PHOTO_WEIGHT = 1 / 3
+FEATURE_NOISE = 0.2  # standard deviations; it keeps the scorer from leaning on any one feature of the training photos
 
 
 def fit_scorer(lessons: Sequence[Lesson], start: Weights | None = None) -> Weights:
@@ -48,8 +52,7 @@ def _fit_traits(lessons: Sequence[Lesson]) -> np.ndarray:
 
 def _fit_perceptron(lessons: Sequence[Lesson], start: Weights | None) -> Weights:
     features, objects = _column(lessons, "features"), _column(lessons, "objects")
-    # A count's error is relative, so a peak in a crowded image matters less.
-    weights = torch.cat([torch.full((len(one.objects),), (one.objects.sum() + 10.0) ** -0.5) for one in lessons])
+    weights = torch.cat([torch.full((len(lesson.objects),), _weight(lesson)) for lesson in lessons])
     mean, deviation = features.mean(0), features.std(0, correction=0) + 0.01
     features, weights = (features - mean) / deviation, weights / weights.mean()
 
@@ -57,7 +60,8 @@ def _fit_perceptron(lessons: Sequence[Lesson], start: Weights | None) -> Weights
     if start:
         stored = {name: torch.tensor(value) for name, value in start.items() if name != "traits"}
         layers.load_state_dict(_for_inputs(stored, deviation, mean))
-    batches = [rows for _ in range(EPOCHS) for rows in torch.randperm(len(features)).split(BATCH)]
+    epochs = min(MOST_EPOCHS, math.ceil(ENOUGH_ROWS / len(features)))
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(features)).split(BATCH)]
     optimiser = torch.optim.AdamW(layers.parameters(), REFIT_RATE if start else RATE, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(batches))
     for rows in batches:
@@ -72,6 +76,11 @@ def _fit_perceptron(lessons: Sequence[Lesson], start: Weights | None) -> Weights
         name: value.numpy()
         for name, value in _for_inputs(layers.state_dict(), 1 / deviation, -mean / deviation).items()
     }
+
+
+def _weight(lesson: Lesson) -> float:
+    """Of each of its peaks. A count's error is relative, so a peak in a crowded image matters less."""
+    return (1 if lesson.is_composed else PHOTO_WEIGHT) * (lesson.objects.sum() + 10.0) ** -0.25
 
 
 def _for_inputs(layers: dict[str, Tensor], gain: Tensor, shift: Tensor) -> dict[str, Tensor]:

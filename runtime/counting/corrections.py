@@ -9,7 +9,7 @@ from ssd_deploy.runtime.counting.found import Found, joined
 
 WRONG = -1  # in place of a class
 REACH = 0.6  # object sizes from a point to the centre of the object that it means
-LIKE_WITHIN = 1.8  # the unlikeness at which a lesson has lost most of its force
+LIKE_WITHIN = 1.2  # the unlikeness at which a lesson has lost most of its force
 REACH_SHARE = 0.35
 LOGIT_WEIGHT = 0.6  # a faint candidate teaches about faint ones, and a sure one about sure ones
 SURE_LOGIT, TAUGHT_LOGIT = 4.0, 2.5

@@ -10,7 +10,7 @@ from ssd_deploy.runtime.counting.schema import Reason
 # Errors in one photo go together, so the range grows with the doubt itself and not only with its root.
 # Objects that left no candidate at all make it reach further up than down.
 ROOT_WEIGHT, WRONG_WEIGHT, MISSING_WEIGHT = 1.5, 1.3, 3.0
-UNSURE_FROM = 0.15  # expected wrong or missing marks for each object
+UNSURE_FROM = 0.17  # expected wrong or missing marks for each object
 
 
 def doubts(found: Found, of_class: int | None = None) -> tuple[float, float]:
