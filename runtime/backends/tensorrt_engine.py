@@ -49,8 +49,6 @@ class TensorRTBackend(Backend):
             settings = self._settings = self._with_kernel_cache(
                 settings, cache_dir() / f"kernels-{sidecar.sha256[:16]}.cache"
             )
-            # Once a shape has its own kernels, TensorRT-RTX launches them all as one CUDA graph.
-            settings.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         self._context = self._check(self._engine.create_execution_context(settings), "create a context", advice)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._uploaded: Feed = {}
