@@ -11,7 +11,8 @@ from ssd_deploy.model.backbone import Backbone
 from ssd_deploy.training.int8_backbone import Int8Backbone
 from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
 from ssd_deploy.training.scenes.scene import Scene
-from ssd_deploy.training.scorer_data import label_peaks
+from ssd_deploy.training.scorer_data import Lesson, label_peaks
+from ssd_deploy.training.scorer_fit import fit_scorer
 from ssd_deploy.training.targets import GROUND, centre_targets
 from tests.drawing import centres
 from tests.support import run, write_discs
@@ -76,3 +77,20 @@ def test_the_int8_backbone_gives_nearly_the_features_of_the_plain_one(coins):
     quick, plain = Int8Backbone(levels, torch.float32)(images), Backbone()(images, levels)
     pairs = zip([quick.fine, *chain(*quick.pyramid)], [plain.fine, *chain(*plain.pyramid)], strict=True)
     assert max((ours - theirs).norm() / theirs.norm() for ours, theirs in pairs) < 0.25
+
+
+def test_where_photos_and_scenes_disagree_the_scorer_sides_with_the_scenes():
+    random = np.random.default_rng(0)
+
+    def lesson(is_composed):
+        no_pairs = np.zeros((0, 6)), np.zeros(0)
+        return Lesson(random.normal(size=(1000, 4)), np.full(1000, int(is_composed)), *no_pairs, is_composed)
+
+    photos = [lesson(False) for _ in range(10)]
+    for one in photos:
+        one.objects[0] = 1000  # as crowded as the scenes, so that only the source tells them apart
+    scorer = fit_scorer([*photos, *(lesson(True) for _ in range(10))])
+    x = random.normal(size=(200, 4))
+    for layer in range(3):
+        x = (x.clip(0) if layer else x) @ scorer[f"{layer}.weight"].T + scorer[f"{layer}.bias"]
+    assert np.mean(1 / (1 + np.exp(-x[:, 0]))) == pytest.approx(0.75, abs=0.05)
