@@ -48,7 +48,7 @@ class CudaMemory:
     def _staging(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
         address = self._grown(self._pinned, name, size, "cudaMallocHost", "cudaFreeHost")
-        return np.ndarray(shape, dtype, (ctypes.c_byte * size).from_address(address))
+        return np.ndarray(shape, dtype, memoryview((ctypes.c_byte * size).from_address(address)))
 
     def _grown(self, buffers: dict[str, tuple[int, int]], name: str, size: int, allocate: str, free: str) -> int:
         if name in buffers and buffers[name][1] < size:

@@ -75,9 +75,11 @@ class Species:
         """Whether anyone who was shown this kind would leave the other out, as price tags beside packets."""
         if other.family != self.family and {self.family, other.family} != {"solid", SPECIMEN}:
             return True
+        if self.family not in (*DESIGNS, SPECIMEN) or other.is_assorted:
+            return False
         other_colour = np.abs(self.colour - other.colour).max() > UNLIKE_COLOUR
         other_shape = abs(math.log(self.slenderness / other.slenderness)) > math.log(UNLIKE_ASPECT)
-        return bool(other_colour and other_shape and self.family in (*DESIGNS, SPECIMEN) and not other.is_assorted)
+        return bool(other_colour and other_shape)
 
 
 def invent(dice: Dice, materials: Materials) -> Species:
