@@ -111,7 +111,7 @@ def test_every_reader_of_labels_takes_a_choice(words, tmp_path, monkeypatch):
 
 def test_our_own_outputs_are_recognised(counter, cache):
     assert is_checkpoint(DEFAULT_MODEL)
-    assert is_our_graph(next(cache.glob("*-cpu-*.onnx")))
+    assert is_our_graph(next(cache.glob(f"{counter.backend.precision}-*-cpu-*.onnx")))
 
 
 def test_a_wrong_backbone_is_refused(tmp_path, monkeypatch):
