@@ -10,7 +10,6 @@ from ssd_deploy.training.scenes.scene import Scene
 from ssd_deploy.training.scenes.species import recolour
 
 SHOTS = 3
-MOST_GROWTH = 0.8  # the logarithm of how much larger a warp makes things at one edge than at the other
 
 
 @dataclass(frozen=True)
@@ -51,19 +50,6 @@ class Camera:
             compressed = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality])[1]
             pixels = np.asarray(cv2.imdecode(compressed, cv2.IMREAD_COLOR))
         return pixels
-
-
-def warped(dice: Dice, scene: Scene) -> Scene:
-    """Enlarged towards one corner and shrunk towards the opposite one. Boxes stay exact: each axis bends alone."""
-    size = np.array(scene.pixels.shape[1::-1])
-    growth = dice.uniform(0.1, MOST_GROWTH) * np.array([dice.among(-1, 1), dice.among(-1, 1)])
-    x, y = (
-        side * np.log1p((np.arange(side) + 0.5) / side * np.expm1(rate)) / rate - 0.5
-        for side, rate in zip(size, growth, strict=True)
-    )
-    sources = np.meshgrid(x.astype(np.float32), y.astype(np.float32))
-    pixels = cv2.remap(scene.pixels, sources[0], sources[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return scene.moved(pixels, lambda points: size * np.expm1(points / size * growth) / np.expm1(growth))
 
 
 def drawn_boxes(dice: Dice, scene: Scene, shots: int) -> np.ndarray:

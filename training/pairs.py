@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssd_deploy.runtime.counting import scaling
-from ssd_deploy.training.augment import Camera, drawn_boxes, warped
+from ssd_deploy.training.augment import Camera, drawn_boxes
 from ssd_deploy.training.photos import Photos, Shot
+from ssd_deploy.training.rearranging import crowded, turned, warped
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
 from ssd_deploy.training.scenes.materials import Materials
@@ -16,7 +17,8 @@ from ssd_deploy.training.scenes.species import SPECIMEN, invent
 
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
-NEGATIVE_SHARE, WARPED_SHARE = 0.15, 0.4  # of the pairs of photos
+NEGATIVE_SHARE, WARPED_SHARE, CROWDED_SHARE, TURNED_SHARE = 0.15, 0.4, 0.5, 0.7  # of the pairs of photos
+SIZE_JITTER = 1.4
 ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
 
 
@@ -35,7 +37,7 @@ class Pairs:
     specialist: bool  # trained on photos alone, so it keeps their look and need not tell its class from strangers
 
     def pick_shots(self, dice: Dice) -> list[Shot]:
-        return self.photos.pick_pair(dice, jitter=1.2 if self.specialist else 1.35)
+        return self.photos.pick_pair(dice, SIZE_JITTER)
 
     def from_photos(self, dice: Dice, shots: list[Shot], canvas: tuple[int, int], boxes: int) -> list[Example]:
         first, second = (self.photos.crop(dice, shot, canvas) for shot in shots)
@@ -47,6 +49,11 @@ class Pairs:
             second = self._stranger(dice, canvas[0], label=shots[0].sample.label, family=SPECIMEN)
         if not self.specialist and dice.chance(WARPED_SHARE):
             first, second = warped(dice, first), warped(dice, second)
+        if dice.chance(CROWDED_SHARE):
+            first, second = crowded(dice, first), crowded(dice, second)
+        if dice.chance(TURNED_SHARE):
+            degrees = dice.uniform(0, 360)
+            first, second = turned(first, degrees), turned(second, degrees)
         return self._examples(dice, first, second, boxes, real=True)
 
     def composed(self, dice: Dice, side: int, boxes: int, takes: int) -> list[Example]:

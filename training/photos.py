@@ -64,8 +64,8 @@ class Photos:
         sample = shot.sample
         anchor = dice.choice(list(sample.boxes if sample.chosen_exemplars else sample.exemplars(8, dice.kind())))
         view, window = _window(dice, sample.size, shot.zoom, size, anchor)
-        points, extents = _objects_within(sample, window)
-        things = [(other.label, other.points[_inside(other.points, window)]) for other in self.classes_of[sample.image]]
+        points, extents = objects_within(sample.points, extents_of(sample), window)
+        things = [(other.label, other.points[inside(other.points, window)]) for other in self.classes_of[sample.image]]
         scene = Scene(
             pixels=self.pixels(sample.image),
             points=points,
@@ -113,13 +113,12 @@ def extents_of(sample: Sample) -> np.ndarray:
     return extents
 
 
-def _objects_within(sample: Sample, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def objects_within(points: np.ndarray, whole: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Their points and boxes. An object that the window cuts is labelled by what shows of it, as in a scene."""
-    whole = extents_of(sample)
     shown = _clipped(whole, window)
     share = _areas(shown) / _areas(whole)
-    kept = np.where(np.isnan(share), _inside(sample.points, window), share > COUNTED_FROM)
-    points = np.where((share < 1)[:, None], (shown[:, :2] + shown[:, 2:]) / 2, sample.points)
+    kept = np.where(np.isnan(share), inside(points, window), share > COUNTED_FROM)
+    points = np.where((share < 1)[:, None], (shown[:, :2] + shown[:, 2:]) / 2, points)
     return points[kept], shown[kept]
 
 
@@ -137,5 +136,5 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).prod(1)
 
 
-def _inside(points: np.ndarray, window: np.ndarray) -> np.ndarray:
+def inside(points: np.ndarray, window: np.ndarray) -> np.ndarray:
     return np.all((points >= window[:2]) & (points <= window[2:]), axis=1)

@@ -1,13 +1,14 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from ssd_deploy.config import PRESETS
 from ssd_deploy.datasets import read_dataset
-from ssd_deploy.training.augment import warped
 from ssd_deploy.training.batches import Batches
+from ssd_deploy.training.rearranging import crowded, turned, warped
 from ssd_deploy.training.recipe import COMPACT, FINE_TUNE, PAPER
 from ssd_deploy.training.scenes.compose import compose
 from ssd_deploy.training.scenes.dice import Dice
@@ -54,6 +55,38 @@ def test_a_warp_moves_boxes_with_their_pixels(seed):
     rows, columns = np.nonzero(scene.pixels[..., 0] > 127)
     assert scene.extents[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=0.6)
     assert np.abs(scene.extents - box).max() > 2
+
+
+def one_ellipse():
+    pixels, box = np.zeros((160, 224, 3), np.uint8), np.array([[70.0, 60, 131, 85]])
+    cv2.ellipse(pixels, (100, 72), (30, 12), 0, 0, 360, (255, 255, 255), -1)
+    return Scene(pixels, np.array([[100.5, 72.5]]), box, box)
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90, 200, 315])
+def test_a_turned_object_keeps_a_tight_box(degrees):
+    scene = turned(one_ellipse(), degrees)
+    rows, columns = np.nonzero(scene.pixels[..., 0] > 127)
+    assert scene.extents[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1)
+    assert scene.points[0] == pytest.approx([columns.mean() + 0.5, rows.mean() + 0.5], abs=0.2)
+
+
+def test_a_turn_never_takes_the_last_exemplar_out_of_view():
+    box = np.array([[0.0, 0, 20, 20]])
+    scene = replace(one_ellipse(), points=box[:, 2:] / 2, extents=box, boxes=box)
+    assert turned(scene, 45) is scene
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_pasted_copy_is_labelled_and_leaves_the_others_in_sight(seed):
+    before = one_ellipse()
+    scene = crowded(Dice(seed), before)
+    labelled = np.zeros((160, 224), bool)
+    for left, top, right, bottom in scene.extents.astype(int):
+        labelled[top:bottom, left:right] = True
+    x, y = scene.points.astype(int).T
+    assert len(scene.points) > 1 and (scene.pixels[y, x] > 250).all() and not scene.pixels[~labelled].any()
+    assert np.array_equal(before.pixels, one_ellipse().pixels)
 
 
 def test_takes_show_one_scene_in_several_ways():

@@ -33,10 +33,14 @@ def _whole_boxes(sample: Sample) -> np.ndarray:
     return boxes[whole][np.argsort(-sides[whole].prod(1), kind="stable")]
 
 
+def oval_mask(width: int, height: int) -> np.ndarray:
+    """0..1. The ellipse within a box stands in for an outline. For most things that people count, it is close."""
+    radius = np.hypot(np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None])
+    return ((1 - radius) / EDGE_SOFTNESS).clip(0, 1)
+
+
 def _oval(patch: np.ndarray) -> np.ndarray:
-    """The ellipse within the box stands in for an outline. For most things that people count, it is close."""
     scale = min(1, MOST_SIDE / max(patch.shape[:2]))
     height, width = np.ceil(np.multiply(patch.shape[:2], scale)).astype(int)
-    radius = np.hypot(np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None])
-    alpha = (255 * (1 - radius) / EDGE_SOFTNESS).clip(0, 255).astype(np.uint8)
+    alpha = (255 * oval_mask(width, height)).astype(np.uint8)
     return np.dstack([cv2.resize(patch, (width, height), interpolation=cv2.INTER_AREA), alpha])
