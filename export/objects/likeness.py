@@ -15,7 +15,6 @@ PEERS = 256  # likewise, for all its peaks
 # They make a feature of the scorer, so unlike the scorer's own weights of the traits, they are never fitted.
 PEER_TRAIT_WEIGHTS, PEER_REACHES = (7.0, 10.0, 2.7, 9.0, 0.5, 0.6), (0.5, 1.0)
 GOLDEN_RATIO = 0.618034
-EVIDENCE_WEIGHT = 0.3
 CLASS_SIZE_WEIGHT = 5.0
 AGREE_BELOW, UNLIKE_FROM = 3.0, 7.0
 LEAST_GROUP = 3.0
@@ -90,7 +89,10 @@ class Likeness:
         stress = np.ones(LOOK_SIZE)
         stress[TRAITS["size"]] = CLASS_SIZE_WEIGHT / scales[TRAITS["size"]]
         to_classes = examples.nearest(distances(self.looks * stress, self.example_looks * stress))
-        odds = (-EVIDENCE_WEIGHT * (-candidates.evidence).softplus() - to_classes).op("Softmax", axis=1)
+        in_own_map = -(-candidates.evidence).softplus()  # the logarithm of a chance
+        # A class with few boxes is often a rare one. With even odds, a lone ball's class would take its neighbours.
+        prior = examples.used.sum(1)[:, 0].log()
+        odds = (prior + in_own_map - to_classes).op("Softmax", axis=1)
         self.classes, self.shares = odds.argmax(1), odds.max(1)
         self.unlikeness = examples.nearest(distances(self.looks, self.example_looks)).pick(self.classes)
         # The maps were read for the likeliest class. This is how much less sure the chosen class's own map is.

@@ -38,12 +38,19 @@ class Loan:
             self.scanner.reader.backend.config, window, zoom / max(1, zoom.max() / MOST_ZOOM), self.size * scale
         )
 
-    def scan(self, pixels: np.ndarray, window: Rectangle, scale: float, region: np.ndarray | None = None) -> Scan:
+    def scan(
+        self,
+        pixels: np.ndarray,
+        window: Rectangle,
+        scale: float,
+        region: np.ndarray | None = None,
+        adopts: bool = False,
+    ) -> Scan:
         view = self.view(window, scale)
         # Where the view's size is bounded, the exemplars must be seen at the size that the objects really get.
         steps = round(STEPS_IN_AN_OCTAVE * math.log2(view.scale * scale / math.sqrt(self.zoom.prod())))
         sides = {name: some * scale for name, some in self.sides.items()}
-        return self.scanner.scan(pixels, view, sides, self.encoded(steps), region)
+        return self.scanner.scan(pixels, view, sides, self.encoded(steps), region, adopts)
 
     def _encode(self, steps: int) -> list[Encoded]:
         zoom = self.zoom * 2 ** (steps / STEPS_IN_AN_OCTAVE)

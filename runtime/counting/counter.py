@@ -15,7 +15,6 @@ from ssd_deploy.files import PathLike, sha256
 from ssd_deploy.images import ImageLike, load_image
 from ssd_deploy.runtime.backends import open_backend
 from ssd_deploy.runtime.backends.base import Backend
-from ssd_deploy.runtime.counting.adoption import adoptable_boxes, leaving_nothing_out
 from ssd_deploy.runtime.counting.borrowing import Borrowed
 from ssd_deploy.runtime.counting.corrections import taught
 from ssd_deploy.runtime.counting.found import Found, joined, merged
@@ -23,7 +22,7 @@ from ssd_deploy.runtime.counting.passes import shared_passes, shared_zoom
 from ssd_deploy.runtime.counting.readers import DensityReader, ObjectReader
 from ssd_deploy.runtime.counting.regions import check_regions, surrounding
 from ssd_deploy.runtime.counting.result import Kind, Result
-from ssd_deploy.runtime.counting.scale_search import Attempt, ScaleSearch
+from ssd_deploy.runtime.counting.scale_search import ScaleSearch
 from ssd_deploy.runtime.counting.scaling import choose_view, rule_zoom
 from ssd_deploy.runtime.counting.scan import Scan, Scanner
 from ssd_deploy.runtime.counting.schema import Reason
@@ -165,26 +164,16 @@ class Counter:
             return [loan.scan(pixels, whole, scale or 1, region) for loan in borrowed.loans], borrowed.reasons
         # The same view at another resolution, or the same camera on another crop.
         expected = math.sqrt(width * height / math.prod(exemplars.photo)), 1.0
-        searches = [ScaleSearch(loan, pixels, expected) for loan in borrowed.loans]
-        best, reasons = [search.best() for search in searches], borrowed.reasons
-        if self.finds_objects and max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
-            message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
-            reasons = [*reasons, Reason(code="unlike-exemplars", message=message)]
         # Saved corrections tell candidates from the very exemplars that they were made with. And a class that has a
         # pass of its own would adopt the objects of another before the two have competed for them.
-        elif self.finds_objects and not exemplars.lessons and len(best) == 1:
-            return self._by_adoption(pixels, searches[0], best[0], region), reasons
-        return [search.completed(attempt).scan for search, attempt in zip(searches, best, strict=True)], reasons
-
-    def _by_adoption(
-        self, pixels: np.ndarray, search: ScaleSearch, attempt: Attempt, region: np.ndarray | None
-    ) -> list[Scan]:
-        """If a window already shows the need to adopt, a large photo is read only once."""
-        if adopted := adoptable_boxes(attempt.scan):
-            return list(map(leaving_nothing_out, self._by_boxes(pixels, adopted, region)))
-        if attempt.is_whole:
-            return [attempt.scan]
-        return self._by_adoption(pixels, search, search.completed(attempt), region)
+        adopts = not exemplars.lessons and len(borrowed.loans) == 1
+        searches = [ScaleSearch(loan, pixels, expected, adopts) for loan in borrowed.loans]
+        best = [search.best() for search in searches]
+        scans = [search.completed(attempt).scan for search, attempt in zip(searches, best, strict=True)]
+        if self.finds_objects and max(attempt.evidence for attempt in best) < UNLIKE_BELOW:
+            message = "Little here looks like the exemplars. Boxes drawn on this photo would count it better."
+            return scans, [*borrowed.reasons, Reason(code="unlike-exemplars", message=message)]
+        return [scan if scan.adopted is None else replace(scan, found=scan.adopted) for scan in scans], borrowed.reasons
 
     def _gathered(self, scans: list[Scan], names: list[str]) -> Found:
         """With the classes numbered as in `names`. Whole objects compete, so that each belongs to one class."""

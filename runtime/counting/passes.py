@@ -6,7 +6,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ssd_deploy.limits import MAX_EXEMPLARS, SIDE_MULTIPLE
-from ssd_deploy.runtime.counting.found import merged
+from ssd_deploy.runtime.counting.found import Found, merged
 from ssd_deploy.runtime.counting.progress import report
 from ssd_deploy.runtime.counting.readers import DensityReader, Encoded, Examples, Reading, Shot
 from ssd_deploy.runtime.counting.tiling import Rectangle, Tile, cut, plan_tiles, window_around
@@ -39,6 +39,7 @@ def read_canvas(
     classes: Examples,
     longest_box: float,
     is_wanted: Callable[[Rectangle], bool] = lambda _: True,
+    adopts: bool = False,
 ) -> Reading:
     """Tiles whose window is not wanted are passed over. What is found in the others does not depend on that."""
     height, width = canvas.shape[:2]
@@ -48,26 +49,34 @@ def read_canvas(
     tiles = plan_tiles((width, height), reader.backend.sizes_for(shots), maps, longest_box)
     if len(tiles) == 1:
         report(0, 1)
-        return reader.read(canvas, classes)
+        return reader.read(canvas, classes, adopts)
     tiles = [tile for tile in tiles if is_wanted(tile.window)] or tiles[:1]
     report(0, len(tiles))
     encoded = [
         some if isinstance(some, Encoded) else reader.encode([shot_of(reader, canvas, box) for box in some])
         for some in classes
     ]
-    stride, finds, density = reader.backend.config.output_stride, [], None
+    stride, finds, adoptions, density = reader.backend.config.output_stride, [], [], None
     for done, tile in enumerate(tqdm(tiles, unit="tile", delay=2, leave=False, disable=None)):
         report(done, len(tiles))
-        reading = reader.read(cut(canvas, tile.window), encoded)
+        reading = reader.read(cut(canvas, tile.window), encoded, adopts)
         if reading.found is not None:
-            found = reading.found.moved(reading.found.boxes + np.tile(tile.window[:2], 2))
-            finds.append(found[near_core(found.points, tile)])
+            finds.append(_kept_of(tile, reading.found))
+        if reading.adopted is not None:
+            adoptions.append(_kept_of(tile, reading.adopted))
         if reading.density is not None:
             if density is None:
                 density = np.zeros((len(classes), height // stride, width // stride), np.float32)
             for plane, part in zip(density, reading.density, strict=True):
                 cut(plane, tile.core, stride)[:] = cut(part, tile.core_in_window, stride)
-    return Reading(merged(finds) if finds else None, density, np.concatenate([some.described for some in encoded]))
+    described = np.concatenate([some.described for some in encoded])
+    return Reading(merged(finds) if finds else None, density, described, merged(adoptions) if adoptions else None)
+
+
+def _kept_of(tile: Tile, found: Found) -> Found:
+    """In the canvas's pixels."""
+    found = found.moved(found.boxes + np.tile(tile.window[:2], 2))
+    return found[near_core(found.points, tile)]
 
 
 def near_core(points: np.ndarray, tile: Tile) -> np.ndarray:

@@ -13,6 +13,7 @@ from ssd_deploy.files import short_hash
 from ssd_deploy.runtime.backends import graph_sources
 from ssd_deploy.runtime.backends.base import Backend, Feed, frozen, make_feed
 from ssd_deploy.runtime.backends.onnx_runtime import OnnxGraph, optimise_for_this_cpu
+from ssd_deploy.runtime.counting.adoption import adoptable_boxes, leaving_nothing_out
 from ssd_deploy.runtime.counting.found import Found
 
 
@@ -38,13 +39,14 @@ class Reading:
     found: Found | None = None
     density: np.ndarray | None = None  # [classes, H, W]
     described: np.ndarray = field(default_factory=lambda: np.zeros((0, objects.EXAMPLE_SIZE), np.float32))
+    adopted: Found | None = None  # where adoption was asked for: `found`, or what the second reading made of it
 
 
 class DensityReader:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
-    def read(self, image: np.ndarray, classes: Examples) -> Reading:
+    def read(self, image: np.ndarray, classes: Examples, adopts: bool = False) -> Reading:
         return Reading(density=self.backend.maps(self._feed(image, classes), ["density"])["density"][0])
 
     def encode(self, shots: Sequence[Shot]) -> Encoded:
@@ -65,23 +67,32 @@ class ObjectReader(DensityReader):
         # It is small, and so runs on the calling thread while the network takes the next photo.
         self.graph = OnnxGraph(_object_graph(backend.scorer), threads=1, optimised=True)
 
-    def read(self, image: np.ndarray, classes: Examples) -> Reading:
-        *columns, described = self._run(self._feed(image, classes), classes, [*objects.TABLE, "described"]).values()
-        return Reading(found=Found(*columns), described=described)
+    def read(self, image: np.ndarray, classes: Examples, adopts: bool = False) -> Reading:
+        inputs = self._stage_inputs(self._feed(image, classes), classes)
+        *columns, described = self.graph.run(inputs, [*objects.TABLE, "described"]).values()
+        found = Found(*columns)
+        return Reading(found, described=described, adopted=self._adopted(inputs, found) if adopts else None)
 
     def encode(self, shots: Sequence[Shot]) -> Encoded:
         """Each box is described as all the exemplars see it. Alone, even a box on bare ground would find itself."""
         encoded = super().encode(shots)
         feeds = (self._feed(image, [encoded]) | {"boxes": box.astype(np.float32)[None, None]} for image, box in shots)
-        described = [self._run(feed, [encoded], ["described"])["described"] for feed in feeds]
+        described = [self.graph.run(self._stage_inputs(feed, [encoded]), ["described"])["described"] for feed in feeds]
         return Encoded(encoded.rows, np.concatenate(described))
 
-    def _run(self, feed: Feed, classes: Examples, outputs: Sequence[str]) -> Feed:
-        """The network, and then the object graph."""
+    def _adopted(self, inputs: Feed, found: Found) -> Found:
+        if not (boxes := adoptable_boxes(found, len(inputs["groups"]))):
+            return found
+        own = self._feed(inputs["image"][0], boxes)
+        again = self.graph.run(inputs | {name: own[name] for name in ("boxes", "groups")}, objects.TABLE)
+        return leaving_nothing_out(Found(*again.values()))
+
+    def _stage_inputs(self, feed: Feed, classes: Examples) -> Feed:
+        """Runs the network."""
         given = [some.described for some in classes if isinstance(some, Encoded)]
         examples = np.concatenate(given) if given else np.zeros((1, objects.EXAMPLE_SIZE), np.float32)
         known = feed | self.backend.maps(feed, self.MAPS) | {"examples": examples}
-        return self.graph.run({name: known[name] for name in objects.INPUTS}, outputs)
+        return {name: known[name] for name in objects.INPUTS}
 
 
 def _object_graph(scorer: Weights) -> Path:

@@ -13,7 +13,7 @@ CONVINCING = 0.55  # evidence at which no other scale is tried
 WITNESS_WEIGHTS = np.array([8, 4, 2, 1, 1]) / 16  # only the best few finds count, so a grain of thousands gains nothing
 DEPARTURE_COST = 0.15  # evidence, for each factor of e away from an expected scale
 SIZE_TOLERANCE = 0.7  # the logarithm of a size ratio at which a find has lost most of its weight
-NEAR_ENOUGH = 0.3  # the network copes with objects this far, as a logarithm, from the exemplars' size
+NEAR_ENOUGH = 0.4  # the network copes with objects this far, as a logarithm, from the exemplars' size
 STEPS = (2.2, 1 / 2.2)
 WHOLE_PROBE_PIXELS = 640 * 640  # a larger view is tried on a window only
 PROBE_SIDE = 512
@@ -58,8 +58,8 @@ class Attempt:
 class ScaleSearch:
     """`expected` are the scales to favour, the likeliest first."""
 
-    def __init__(self, loan: Loan, pixels: np.ndarray, expected: tuple[float, ...]) -> None:
-        self.loan, self.pixels, self.expected = loan, pixels, expected
+    def __init__(self, loan: Loan, pixels: np.ndarray, expected: tuple[float, ...], adopts: bool) -> None:
+        self.loan, self.pixels, self.expected, self.adopts = loan, pixels, expected, adopts
         self.whole: Rectangle = (0, 0, pixels.shape[1], pixels.shape[0])
         self.attempts: list[Attempt] = []
 
@@ -107,4 +107,5 @@ class ScaleSearch:
         return window_around(centre, (width, height), view.photo)
 
     def _attempt(self, scale: float, window: Rectangle) -> Attempt:
-        return Attempt(scale, self.loan.scan(self.pixels, window, scale), window == self.whole)
+        is_whole = window == self.whole
+        return Attempt(scale, self.loan.scan(self.pixels, window, scale, adopts=self.adopts and is_whole), is_whole)

@@ -1,6 +1,7 @@
 """The classes of one pass, counted in one view of a photo, with what was found in the photo's own pixels."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Scan:
     found: Found  # its classes are numbered as in `sides`
     described: np.ndarray  # the drawn boxes, class after class
     densities: dict[str, Density]  # only where the count is the density's sum
+    adopted: Found | None = None  # as in `Reading`
 
 
 @dataclass
@@ -27,14 +29,21 @@ class Scanner:
     clears_haze: bool
 
     def scan(
-        self, pixels: np.ndarray, view: View, sides: dict[str, np.ndarray], classes: Examples, region: np.ndarray | None
+        self,
+        pixels: np.ndarray,
+        view: View,
+        sides: dict[str, np.ndarray],
+        classes: Examples,
+        region: np.ndarray | None,
+        adopts: bool = False,
     ) -> Scan:
         """Boxes among `classes` are on the view's canvas."""
         longest = max((some * view.factors).max() for some in sides.values())
         outline = None if region is None else view.to_canvas(region)
-        reading = read_canvas(self.reader, view.render(pixels), classes, longest, lambda tile: touches(outline, tile))
+        reading = read_canvas(self.reader, view.render(pixels), classes, longest, partial(touches, outline), adopts)
         if reading.found is not None:
-            return Scan(view, sides, reading.found.moved(view.to_photo(reading.found.boxes)), reading.described, {})
+            adopted = None if reading.adopted is None else _in_photo(view, reading.adopted)
+            return Scan(view, sides, _in_photo(view, reading.found), reading.described, {}, adopted)
 
         assert reading.density is not None
         densities = {
@@ -45,3 +54,7 @@ class Scanner:
         peaks = [density.peaks() for density in densities.values()]
         found = joined([replace(some, classes=some.classes + number) for number, some in enumerate(peaks)])
         return Scan(view, sides, found, reading.described, densities)
+
+
+def _in_photo(view: View, found: Found) -> Found:
+    return found.moved(view.to_photo(found.boxes))

@@ -9,7 +9,7 @@ import pytest
 
 from ssd_deploy import Counter, Exemplars
 from ssd_deploy.errors import InputError
-from ssd_deploy.runtime.counting import adoption, scale_search, scaling
+from ssd_deploy.runtime.counting import adoption, readers, scale_search, scaling
 from ssd_deploy.runtime.measure.metrics import match_points, overlaps
 from tests.drawing import BLUE, ORANGE, RED, WHITE, centres, marbles, places, scattered, table
 from tests.support import SWEETS
@@ -58,6 +58,11 @@ def test_classes_of_two_sizes_compete_across_passes(counter):
     result = counter.count(pixels, {"small": small[:3], "large": large[:3]})
     assert result.kinds["small"].scale > 1.4 * result.kinds["large"].scale
     assert counts(result) == {"small": 9, "large": 14}
+
+
+def test_a_class_of_one_box_does_not_take_half_of_its_look_alikes(counter):
+    pixels, boxes = scattered((24, 14, RED))
+    assert counts(counter.count(pixels, {"common": boxes[:3], "rare": boxes[3:4]}))["rare"] <= 2
 
 
 def test_not_boxes_compete_and_are_not_counted(counter):
@@ -152,33 +157,47 @@ def test_borrowed_exemplars_ignore_a_grain_of_specks(counter):
     assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 14
 
 
-def test_a_doubtful_photo_adopts_its_own_objects_and_a_clear_one_is_read_once(counter):
+def test_a_faded_photo_adopts_its_own_objects_with_no_further_pass(counter, monkeypatch):
     reference, boxes = scattered((10, 13, RED))
     exemplars = Exemplars.from_image(reference, boxes[:3])
-    counter.count(reference, exemplars)
-    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
-        counter.count(scattered((20, 13, RED), seed=1)[0], exemplars)
-        assert passes.call_count == 1
-        counter.count(murky_heap(blur=1.5, grain=0)[0], exemplars)
-    assert passes.call_args.args[0]["boxes"].any(), "the last pass had boxes on the photo itself"
+    faded = cv2.GaussianBlur(0.3 * scattered((40, 13, RED))[0] + 0.7 * table(), (0, 0), 2)
+    faded = (faded + np.random.default_rng(0).normal(0, 7, faded.shape)).clip(0, 255).astype(np.uint8)
+    counter.count(faded, exemplars)
+
+    def count_and_passes():
+        with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+            return counter.count(faded, exemplars).count, passes.call_count
+
+    adopted, passes = count_and_passes()
+    monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 99)
+    unaided, passes_unaided = count_and_passes()
+    assert unaided < adopted == 40
+    assert passes == passes_unaided
 
 
-@pytest.mark.parametrize("is_doubtful", [False, True])
-def test_a_large_photo_is_sampled_first_and_then_read_whole_only_once(counter, is_doubtful, monkeypatch):
+def test_tiles_that_each_adopt_their_own_objects_count_each_once(counter, monkeypatch):
+    monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 0)
+    monkeypatch.setattr(counter.backend, "max_sizes", [(320, 320)])
+    (reference, boxes), (pixels, true) = (scattered((90, 13, RED), size=(512, 384), seed=seed) for seed in (0, 1))
+    with mock.patch.object(readers, "leaving_nothing_out", wraps=adoption.leaving_nothing_out) as adoptions:
+        result = counter.count(pixels, Exemplars.from_image(reference, boxes[:3]))
+    assert adoptions.call_count > 1
+    assert result.count == len(match_points(result.points, centres(true), 5)[0]) == 90
+
+
+def test_a_large_photo_is_sampled_first_and_then_read_whole_only_once(counter, monkeypatch):
     monkeypatch.setattr(scale_search, "PROBE_SIDE", 256)
     monkeypatch.setattr(scale_search, "SAMPLED_FROM_PIXELS", 2 * 256**2)
-    monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 0 if is_doubtful else 1)
     (reference, boxes), (pixels, _) = (scattered((60, 13, RED), size=(512, 384), seed=seed) for seed in (0, 1))
     with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 60
-    (whole,) = [feed for (feed, _), _ in passes.call_args_list if feed["image"].shape[2] == 512]
-    assert whole["boxes"].any() == is_doubtful
+    assert [feed["image"].shape[2] for (feed, _), _ in passes.call_args_list[-2:]] == [256, 512]
 
 
 def test_a_class_in_a_pass_of_its_own_adopts_nothing(counter):
     reference, small, large = scattered((6, 13, RED), (2, 44, BLUE), size=(560, 420))
     exemplars = Exemplars.from_image(reference, {"small": small[:3], "large": large[:1]})
-    with mock.patch.object(counter, "_by_adoption") as adopting:
+    with mock.patch.object(readers, "adoptable_boxes") as adopting:
         result = counter.count(reference[:, ::-1], exemplars)
     assert result.kinds["small"].scale > 1.5 * result.kinds["large"].scale
     assert counts(result) == {"small": 6, "large": 2} and not adopting.called
