@@ -17,7 +17,8 @@ from ssd_deploy.training.scenes.species import SPECIMEN, invent
 
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
-NEGATIVE_SHARE, WARPED_SHARE, CROWDED_SHARE, TURNED_SHARE = 0.15, 0.4, 0.5, 0.7  # of the pairs of photos
+NEGATIVE_SHARE, WARPED_SHARE = 0.15, 0.4  # of the pairs of photos
+CROWDED_SHARE, TURNED_SHARE = 0.5, 0.7  # of a specialist's, who has no scenes to show it crowds and other poses
 SIZE_JITTER = 1.4
 ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
 
@@ -49,9 +50,9 @@ class Pairs:
             second = self._stranger(dice, canvas[0], label=shots[0].sample.label, family=SPECIMEN)
         if not self.specialist and dice.chance(WARPED_SHARE):
             first, second = warped(dice, first), warped(dice, second)
-        if dice.chance(CROWDED_SHARE):
+        if self.specialist and dice.chance(CROWDED_SHARE):
             first, second = crowded(dice, first), crowded(dice, second)
-        if dice.chance(TURNED_SHARE):
+        if self.specialist and dice.chance(TURNED_SHARE):
             degrees = dice.uniform(0, 360)
             first, second = turned(first, degrees), turned(second, degrees)
         return self._examples(dice, first, second, boxes, real=True)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ssd_deploy.export.objects import EXAMPLE_SIZE, INPUTS, TRAITS
 from ssd_deploy.export.objects.graph import build_feature_graph
+from ssd_deploy.export.objects.likeness import LEAST_TALLY, TALLY_COLUMNS
 from ssd_deploy.runtime.backends.base import Backend, Feed, make_feed
 from ssd_deploy.runtime.backends.onnx_runtime import OnnxGraph
 from ssd_deploy.runtime.counting.readers import ObjectReader
@@ -23,6 +24,7 @@ from ssd_deploy.training.scenes.scene import Scene
 OUTPUTS = ("features", "peak_boxes", "peak_looks", "described")
 READINGS = 2  # of each image
 DOUBT = 0.5, 0.8  # the mean and the deviation of what is taken off its logits
+MOST_CROPS_IN_A_PHOTO = 50
 MATCH_WITHIN, PILE_WITHIN = 0.55, 1.0  # box sides
 STRENGTH_WORTH = 0.06  # box sides, for each unit of a peak's logit: of two near peaks, the stronger is the object
 FIRST_STEP = 1 << 40  # far from the batches that the network was trained on
@@ -46,8 +48,6 @@ def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Less
         graph = OnnxGraph(path, threads=1)
     lessons, random = [], np.random.default_rng(0)
     for example in tqdm(_examples(batches, images), "Finding candidates", total=images, disable=None, leave=False):
-        if not example.borrows and not len(example.scene.points):
-            continue  # its boxes all miss, which would teach the scorer to drop every object of a hard photo
         if not example.borrows:
             rows, doubts = example.boxes, random.normal(*DOUBT, READINGS)
             described = [np.zeros((1, EXAMPLE_SIZE), np.float32)] * READINGS
@@ -56,6 +56,7 @@ def gather_lessons(backend: Backend, batches: Batches, images: int) -> list[Less
         for reading, doubt in enumerate(doubts):
             inputs = known | _less_sure(known, float(doubt)) | {"examples": described[reading]}
             peaks = graph.run({name: inputs[name] for name in INPUTS}, OUTPUTS)
+            peaks["features"] = as_in_a_larger_photo(peaks["features"], MOST_CROPS_IN_A_PHOTO ** random.random())
             lesson = label_peaks(peaks, example.scene, object_size(example.boxes))
             lessons.append(replace(lesson, is_composed=example.is_composed))
             described[reading] = peaks["described"]
@@ -71,6 +72,17 @@ def _less_sure(maps: Feed, doubt: float) -> Feed:
     centres = maps["centres"].copy()
     centres[:, :, 0] -= doubt
     return {"centres": centres, "density": maps["density"] * math.exp(-doubt / 3)}
+
+
+def as_in_a_larger_photo(features: np.ndarray, crops: float) -> np.ndarray:
+    """As if the photo were this many such crops, so that each peak had that many times the peers.
+
+    From crops alone, the scorer learns that many faint look-alikes are clutter, and drops the whole of a large flock.
+    """
+    features = features.copy()
+    tallies = (np.exp(features[:, TALLY_COLUMNS]) - LEAST_TALLY).clip(0)
+    features[:, TALLY_COLUMNS] = np.log(crops * tallies + LEAST_TALLY)
+    return features
 
 
 def _examples(batches: Batches, images: int) -> Iterator[Example]:

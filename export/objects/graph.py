@@ -14,7 +14,6 @@ from ssd_deploy.export.objects import (
     INPUTS,
     LOOK_SIZE,
     PLACES,
-    STRENGTH,
     TRAITS,
 )
 from ssd_deploy.export.objects.candidates import Candidates, Maps, find_candidates
@@ -25,7 +24,6 @@ PLACE_OFFSETS = np.array([[0, 0], [0.25, 0.15], [-0.25, 0.15]])  # in box sides
 FIRST_PLACE = np.eye(PLACES)[0]
 LEAST_CHANCE = 0.01  # fainter candidates are dropped
 CERTAIN_WITHIN = 0.15
-MISS_WEIGHT = 3.0  # for each logit by which even a class's best box is likelier empty than not
 SIDE_ERROR = 0.22  # as a logarithm
 
 FLOAT, BOOL, INT64 = TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT64
@@ -94,8 +92,7 @@ def build_object_graph(scorer: Weights) -> onnx.ModelProto:
     stage = _Stage(scorer)
     found, likeness = stage.found, stage.likeness
     verdicts = _perceptron(stage.features, scorer)
-    penalty = likeness.shortfall + _for_missed_boxes(stage.examples)[likeness.classes]
-    chances = _chances(found, verdicts - penalty[:, None] * FIRST_PLACE)
+    chances = _chances(found, verdicts - likeness.shortfall[:, None] * FIRST_PLACE)
     # The scorer doubts what is unlike the examples. Whether a stranger is an object at all, the network knows better.
     is_something = chances.maximum(found.is_peak.to_float()[:, None] * found.strength.sigmoid()[:, None] * FIRST_PLACE)
     strangers = likeness.of_another_kind(is_something[:, 0])
@@ -129,11 +126,6 @@ def _perceptron(x: Tensor, scorer: Weights) -> Tensor:
     for layer in range(layers):
         x = (x.relu() if layer else x) @ scorer[f"{layer}.weight"].T + scorer[f"{layer}.bias"]
     return x
-
-
-def _for_missed_boxes(examples: Examples) -> Tensor:
-    """[C], in logits. The scorer was fitted on boxes that hold objects, and would take ground for a faint kind."""
-    return MISS_WEIGHT * (-examples.rows[:, :, STRENGTH].max(1)).relu()
 
 
 def _chances(found: Candidates, logits: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ ANCHORS = 64  # a sample stands for the photo's objects, which keeps the work li
 PEERS = 256  # likewise, for all its peaks
 # They make a feature of the scorer, so unlike the scorer's own weights of the traits, they are never fitted.
 PEER_TRAIT_WEIGHTS, PEER_REACHES = (7.0, 10.0, 2.7, 9.0, 0.5, 0.6), (0.5, 1.0)
+# The features, counted from the last, that are log(a tally of peers + LEAST_TALLY). They grow with the photo.
+TALLY_COLUMNS, LEAST_TALLY = [-5, -4, -2, -1], 1e-4
 GOLDEN_RATIO = 0.618034
 CLASS_SIZE_WEIGHT = 5.0
 AGREE_BELOW, UNLIKE_FROM = 3.0, 7.0
@@ -47,7 +49,7 @@ def among_peers(candidates: Candidates) -> Tensor:
     features = []
     for reach in PEER_REACHES:
         yes_and_no = (unlikeness / -reach).exp() @ votes + 1e-9
-        features += [yes_and_no[:, 0] / yes_and_no.sum(1), (yes_and_no + 1e-4).log()]
+        features += [yes_and_no[:, 0] / yes_and_no.sum(1), (yes_and_no + LEAST_TALLY).log()]
     return columns(*features)
 
 

@@ -41,5 +41,13 @@ def compare(outcome: Outcome, expected: Outcome, labels: Sequence[int] | None, p
     if labels:
         report |= count_errors(outcome.counts, labels)
         if precision == "int8" and len(labels) >= INT8_MAE_FROM_PHOTOS:
-            passed &= report["mae"] <= (1 + INT8_MAE_TOLERANCE) * count_errors(expected.counts, labels)["mae"]
+            passed &= not _is_clearly_worse(outcome.counts, expected.counts, labels)
     return report | {"passed": bool(passed)}
+
+
+def _is_clearly_worse(counts: Sequence[float], reference: Sequence[float], labels: Sequence[int]) -> bool:
+    """By more than the tolerance and two standard errors. In fp32 too, a grey level of noise moves a pile's count."""
+    errors, reference_errors = (np.abs(np.subtract(some, labels)) for some in (counts, reference))
+    excess = errors - reference_errors
+    standard_error = excess.std(ddof=1) / np.sqrt(len(excess))
+    return bool(excess.mean() > INT8_MAE_TOLERANCE * reference_errors.mean() + 2 * standard_error)

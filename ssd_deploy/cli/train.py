@@ -112,5 +112,6 @@ def fit_objects(
     refuse_overwriting([out], [source := model_path(checkpoint)])
     refuse_foreign(out, is_checkpoint, overwrite)
     sets = [dataset.split("train") for dataset in read_datasets(data or [], labels or ())]
-    fit_objects(source, sets, Materials.load(cutouts or [], backgrounds or [], sets), real_share, images).save(out)
+    materials = Materials.load(cutouts or [], backgrounds or [], sets if real_share < 1 else ())
+    fit_objects(source, sets, materials, real_share, images).save(out)
     print(out)

@@ -118,3 +118,10 @@ def test_int8_may_not_cost_more_than_3_percent_of_mae():
 
     passed = [parity.compare(outcome(count), outcome(100), [110] * 20, "int8")["passed"] for count in (99.8, 99)]
     assert passed == [True, False]
+
+
+def test_int8_does_not_fail_for_one_unsteady_pile():
+    densities = [np.full((2, 2), 25)] * 20
+    reference = parity.Outcome([100] * 20, densities)
+    outcomes = [parity.Outcome([88] * piles + [100] * (20 - piles), densities) for piles in (1, 8)]
+    assert [parity.compare(some, reference, [110] * 20, "int8")["passed"] for some in outcomes] == [True, False]

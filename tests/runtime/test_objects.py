@@ -139,6 +139,12 @@ def test_a_clear_photo_is_sure_and_a_murky_one_says_that_it_is_not(counter):
     assert min(entry["score"] for entry in by_score[1].objects) >= 0.8
 
 
+def test_a_large_photo_of_faint_objects_counts_about_as_its_parts_do(counter):
+    heap, boxes = murky_heap()
+    part, whole = (counter.count(np.tile(heap, (side, side, 1)), boxes).count for side in (1, 3))
+    assert whole == pytest.approx(9 * part, rel=0.2)
+
+
 def test_tiles_count_each_object_once_and_regions_add_up(counter):
     pixels, boxes = scattered((400, 13, RED), size=(1024, 768))
     with mock.patch.object(counter.backend, "max_sizes", [(384, 384)]):
