@@ -46,10 +46,13 @@ class Batches:
     rank: int = 0
     processes: int = 1
     empty_photos: Sequence[Path] = ()
+    may_rearrange: bool = True
 
     def __post_init__(self) -> None:
         self.photos = Photos(self.sets, self.config, self.empty_photos)
-        self.pairs = Pairs(self.photos, self.materials, specialist=self.recipe.real_share == 1 and bool(self.sets))
+        specialist = self.recipe.real_share == 1 and bool(self.sets)
+        # A specialist has no scenes to show it crowds and other poses.
+        self.pairs = Pairs(self.photos, self.materials, specialist, rearranges=specialist and self.may_rearrange)
 
     @property
     def steps_per_epoch(self) -> int:

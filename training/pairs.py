@@ -18,7 +18,7 @@ from ssd_deploy.training.scenes.species import SPECIMEN, invent
 ABSENT_SHARE = 0.15  # of the pairs
 BORROWED_SHARE = 0.3  # of the others
 NEGATIVE_SHARE, WARPED_SHARE = 0.15, 0.4  # of the pairs of photos
-CROWDED_SHARE, TURNED_SHARE = 0.5, 0.7  # of a specialist's, who has no scenes to show it crowds and other poses
+CROWDED_SHARE, TURNED_SHARE = 0.5, 0.7  # likewise
 SIZE_JITTER = 1.4
 ONE_STRAY_SHARE, ALL_STRAY_SHARE = 0.06, 0.035  # of the scenes that have bare ground
 
@@ -36,6 +36,7 @@ class Pairs:
     photos: Photos
     materials: Materials
     specialist: bool  # trained on photos alone, so it keeps their look and need not tell its class from strangers
+    rearranges: bool  # photos are crowded and turned
 
     def pick_shots(self, dice: Dice) -> list[Shot]:
         return self.photos.pick_pair(dice, SIZE_JITTER)
@@ -50,9 +51,9 @@ class Pairs:
             second = self._stranger(dice, canvas[0], label=shots[0].sample.label, family=SPECIMEN)
         if not self.specialist and dice.chance(WARPED_SHARE):
             first, second = warped(dice, first), warped(dice, second)
-        if self.specialist and dice.chance(CROWDED_SHARE):
+        if self.rearranges and dice.chance(CROWDED_SHARE):
             first, second = crowded(dice, first), crowded(dice, second)
-        if self.specialist and dice.chance(TURNED_SHARE):
+        if self.rearranges and dice.chance(TURNED_SHARE):
             degrees = dice.uniform(0, 360)
             first, second = turned(first, degrees), turned(second, degrees)
         return self._examples(dice, first, second, boxes, real=True)

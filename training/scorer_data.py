@@ -86,7 +86,8 @@ def as_in_a_larger_photo(features: np.ndarray, crops: float) -> np.ndarray:
 
 
 def _examples(batches: Batches, images: int) -> Iterator[Example]:
-    size = batches.recipe.batch_size
+    """Photos keep their arrangement, since the scorer learns from them how often a faint peak is an object."""
+    batches, size = replace(batches, may_rearrange=False), batches.recipe.batch_size
     for step, start in enumerate(range(0, images, size), FIRST_STEP):
         yield from batches.examples(step)[: images - start]
 

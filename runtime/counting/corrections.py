@@ -9,8 +9,9 @@ from ssd_deploy.runtime.counting.found import Found, joined
 
 WRONG = -1  # in place of a class
 REACH = 0.6  # object sizes from a point to the centre of the object that it means
-LIKE_WITHIN = 1.2  # the unlikeness at which a lesson has lost most of its force
+LIKE_WITHIN = 0.9  # the unlikeness at which a lesson has lost most of its force
 REACH_SHARE = 0.35
+SHARED_BY_ALL = 0.1  # of a lesson's force; a photo's doubtful candidates tend to be wrong in one direction
 LOGIT_WEIGHT = 0.6  # a faint candidate teaches about faint ones, and a sure one about sure ones
 SURE_LOGIT, TAUGHT_LOGIT = 4.0, 2.5
 NOISE = 0.15
@@ -124,7 +125,8 @@ def _kernel(these: Found, those: Found) -> np.ndarray:
     own, theirs = (np.maximum(LIKE_WITHIN, REACH_SHARE * some.unlikeness) for some in (these, those))
     spans = np.square(own)[:, None] + np.square(theirs)
     # Gibbs's kernel, which stays positive definite though its width varies.
-    return 2 * np.outer(own, theirs) / spans * np.exp(-_square_distances(_traits(these), _traits(those)) / spans)
+    likeness = 2 * np.outer(own, theirs) / spans * np.exp(-_square_distances(_traits(these), _traits(those)) / spans)
+    return SHARED_BY_ALL + (1 - SHARED_BY_ALL) * likeness
 
 
 def _square_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:

@@ -89,6 +89,18 @@ def test_every_pasted_copy_is_labelled_and_leaves_the_others_in_sight(seed):
     assert np.array_equal(before.pixels, one_ellipse().pixels)
 
 
+def test_only_a_specialists_photos_are_rearranged(tmp_path):
+    samples = read_dataset(write_discs(tmp_path / "discs", images=1)).samples
+
+    def most_objects(recipe, may_rearrange=True):
+        batches = Batches([samples], Materials(), PRESETS["compact"], recipe, may_rearrange=may_rearrange)
+        return max(len(e.scene.points) for step in range(8) for e in batches.examples(step) if not e.is_composed)
+
+    assert most_objects(FINE_TUNE) > len(samples[0].points)
+    assert most_objects(FINE_TUNE, may_rearrange=False) <= len(samples[0].points)
+    assert most_objects(replace(FINE_TUNE, real_share=0.9)) <= len(samples[0].points)
+
+
 def test_takes_show_one_scene_in_several_ways():
     batch = Batches([], Materials(), PRESETS["compact"], replace(COMPACT, batch_size=12, crops=(128,), takes=3))[0]
     kinds = [frozenset(some[some >= 0]) for some in batch.kinds[::2]]
