@@ -74,12 +74,10 @@ def crowded(dice: Dice, scene: Scene) -> Scene:
         copy = scene.pixels[top:bottom, left:right][:: dice.among(1, -1), :: dice.among(1, -1)]
         sides = np.array(copy.shape[1::-1])
         if (corner := _beside_one(dice, points, sides, pixels.shape[1::-1])) is not None:
-            window, alpha = cut(pixels, (*corner, *(corner + sides))), oval_mask(*sides)[..., None]
+            box = (*corner, *(corner + sides))
+            window, alpha = cut(pixels, box), oval_mask(*sides)[..., None]
             window[:] = window * (1 - alpha) + copy * alpha
-            points, extents = (
-                np.vstack([points, corner + sides / 2]),
-                np.vstack([extents, [*corner, *(corner + sides)]]),
-            )
+            points, extents = np.vstack([points, corner + sides / 2]), np.vstack([extents, box])
     return replace(scene, pixels=pixels, points=points, extents=extents)
 
 

@@ -25,7 +25,8 @@ def adoptable_boxes(found: Found, classes: int) -> list[np.ndarray] | None:
             return None
         from_middling = np.abs(np.log(surer.sizes / np.median(own.sizes)))
         adopted.append(surer.boxes[np.argsort(from_middling, kind="stable")[:ADOPTED]])
-    return adopted
+    # A stray find or two, in a tile that holds no objects, would bring in the clutter around them.
+    return adopted if sum(map(len, adopted)) >= ADOPTED else None
 
 
 def leaving_nothing_out(found: Found) -> Found:

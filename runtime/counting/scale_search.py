@@ -56,7 +56,7 @@ class Attempt:
 
 
 class ScaleSearch:
-    """`expected` are the scales to favour, the likeliest first."""
+    """`expected` are the scales to favour, the likeliest first. With `adopts`, whole scans get a second reading."""
 
     def __init__(self, loan: Loan, pixels: np.ndarray, expected: tuple[float, ...], adopts: bool) -> None:
         self.loan, self.pixels, self.expected, self.adopts = loan, pixels, expected, adopts

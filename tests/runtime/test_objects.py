@@ -181,6 +181,15 @@ def test_a_faded_photo_adopts_its_own_objects_with_no_further_pass(counter, monk
     assert passes == passes_unaided
 
 
+@pytest.mark.parametrize(("finds", "adopts"), [(2, False), (3, True)])
+def test_a_stray_find_or_two_is_not_adopted(counter, monkeypatch, finds, adopts):
+    monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 0)
+    reference, boxes = scattered((10, 13, RED))
+    with mock.patch.object(readers, "leaving_nothing_out", wraps=adoption.leaving_nothing_out) as adoptions:
+        result = counter.count(scattered((finds, 13, RED))[0], Exemplars.from_image(reference, boxes[:3]))
+    assert (result.count, adoptions.called) == (finds, adopts)
+
+
 def test_tiles_that_each_adopt_their_own_objects_count_each_once(counter, monkeypatch):
     monkeypatch.setattr(adoption, "DOUBTFUL_FROM", 0)
     monkeypatch.setattr(counter.backend, "max_sizes", [(320, 320)])
