@@ -163,6 +163,15 @@ def test_borrowed_exemplars_ignore_a_grain_of_specks(counter):
     assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 14
 
 
+def test_a_clear_photo_like_the_reference_is_read_once(counter):
+    reference, boxes = scattered((10, 13, RED))
+    exemplars = Exemplars.from_image(reference, boxes[:3])
+    counter.count(reference, exemplars)
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+        counter.count(scattered((20, 13, RED), seed=1)[0], exemplars)
+    assert passes.call_count == 1
+
+
 def test_a_faded_photo_adopts_its_own_objects_with_no_further_pass(counter, monkeypatch):
     reference, boxes = scattered((10, 13, RED))
     exemplars = Exemplars.from_image(reference, boxes[:3])
@@ -206,7 +215,8 @@ def test_a_large_photo_is_sampled_first_and_then_read_whole_only_once(counter, m
     (reference, boxes), (pixels, _) = (scattered((60, 13, RED), size=(512, 384), seed=seed) for seed in (0, 1))
     with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
         assert counter.count(pixels, Exemplars.from_image(reference, boxes[:3])).count == 60
-    assert [feed["image"].shape[2] for (feed, _), _ in passes.call_args_list[-2:]] == [256, 512]
+    widths = [feed["image"].shape[2] for (feed, _), _ in passes.call_args_list]
+    assert widths[-2:] == [256, 512] and widths.count(512) == 1
 
 
 def test_a_class_in_a_pass_of_its_own_adopts_nothing(counter):
