@@ -17,13 +17,13 @@ from ssd_deploy.export.objects import (
     TRAITS,
 )
 from ssd_deploy.export.objects.candidates import Candidates, Maps, find_candidates
+from ssd_deploy.export.objects.choice import likeliest
 from ssd_deploy.export.objects.likeness import Examples, Likeness, among_peers
 from ssd_deploy.export.tensor import Tensor, columns, concat
 
 PLACE_OFFSETS = np.array([[0, 0], [0.25, 0.15], [-0.25, 0.15]])  # in box sides
 FIRST_PLACE = np.eye(PLACES)[0]
 LEAST_CHANCE = 0.01  # fainter candidates are dropped
-CERTAIN_WITHIN = 0.15
 SIDE_ERROR = 0.22  # as a logarithm
 
 FLOAT, BOOL, INT64 = TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT64
@@ -103,7 +103,7 @@ def build_object_graph(scorer: Weights) -> onnx.ModelProto:
     kept = (chances.reshape(-1) > LEAST_CHANCE).op("NonZero")[0]
     peaks, chances = kept / PLACES, chances.reshape(-1)[kept]
     classes, of_kind = likeness.classes[peaks], ~strangers[peaks]
-    counted = _likeliest(chances * of_kind.to_float())
+    counted = likeliest(chances * of_kind.to_float())
     in_class = classes[None].equals(stage.examples.rows.positions()[:, None])
     return stage.model(
         {
@@ -141,17 +141,6 @@ def _as_if_drawn(sides: Tensor, usual: Tensor) -> Tensor:
     difference = sides.log() - usual[:, FOUND_SIDES]
     square = (difference * difference).mean(1, keepdims=True)
     return (usual[:, DRAWN_SIDES] + difference * square / (square + SIDE_ERROR**2)).exp()
-
-
-def _likeliest(chances: Tensor) -> Tensor:
-    """[N] -> which to count: as many as are expected to be real.
-
-    A threshold would lose a pile of faint objects. Near-certain chances are rounded first, or the slight doubts of
-    hundreds of clear objects would add up to one.
-    """
-    expected = ((chances - CERTAIN_WITHIN) / (1 - 2 * CERTAIN_WITHIN)).op("Clip", 0.0, 1.0).sum(0, keepdims=True)
-    best = chances.top(expected.round().to_int())
-    return (0.0 * chances).op("ScatterElements", best, chances[best]) > 0.0
 
 
 def _corners(centres: Tensor, sides: Tensor) -> Tensor:
