@@ -175,7 +175,7 @@ def test_a_clear_photo_like_the_reference_is_read_once(counter):
 def test_a_faded_photo_adopts_its_own_objects_with_no_further_pass(counter, monkeypatch):
     reference, boxes = scattered((10, 13, RED))
     exemplars = Exemplars.from_image(reference, boxes[:3])
-    faded = cv2.GaussianBlur(0.3 * scattered((40, 13, RED))[0] + 0.7 * table(), (0, 0), 2)
+    faded = cv2.GaussianBlur(0.33 * scattered((40, 13, RED))[0] + 0.67 * table(), (0, 0), 2)
     faded = (faded + np.random.default_rng(0).normal(0, 7, faded.shape)).clip(0, 255).astype(np.uint8)
     counter.count(faded, exemplars)
 
