@@ -243,6 +243,9 @@ def test_input_while_a_photo_loads_is_refused_aloud_and_a_bad_file_says_why(user
     user.clicks(PLACES[0])
     user.sees("#notice", "has not loaded")
     user.poses("loading")
+    for _ in range(200):  # the request may reach the route after the notice shows
+        if not held:
+            page.wait_for_timeout(25)
     held[0].continue_()
     user.waits_for_the_photo()
     user.sees_count(9)
