@@ -18,6 +18,7 @@ from ssd_deploy.runtime.counting.tiling import Rectangle
 from ssd_deploy.runtime.counting.vetting import Vetting, is_blank
 
 MOST_ZOOM = 1.5 * MAX_ENLARGEMENT
+MOST_GROWTH = 4  # only a photo of a few pixels, stretched to the least canvas, would ask for more
 STEPS_IN_AN_OCTAVE = 3  # exemplars are encoded anew only at these steps of size
 
 
@@ -48,7 +49,8 @@ class Loan:
     ) -> Scan:
         view = self.view(window, scale)
         # Where the view's size is bounded, the exemplars must be seen at the size that the objects really get.
-        steps = round(STEPS_IN_AN_OCTAVE * math.log2(view.scale * scale / math.sqrt(self.zoom.prod())))
+        growth = view.scale * scale / math.sqrt(self.zoom.prod())
+        steps = round(STEPS_IN_AN_OCTAVE * math.log2(min(growth, MOST_GROWTH)))
         sides = {name: some * scale for name, some in self.sides.items()}
         return self.scanner.scan(pixels, view, sides, self.encoded(steps), region, adopts)
 

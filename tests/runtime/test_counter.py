@@ -112,6 +112,12 @@ def test_a_blank_image_holds_nothing(counter, exemplars, size):
     assert result.density.shape == size
 
 
+def test_a_photo_of_one_pixel_takes_no_large_pass(counter, exemplars):
+    with mock.patch.object(counter.backend, "run", wraps=counter.backend.run) as passes:
+        Counter(backend=counter.backend).count(np.zeros((1, 1, 3), np.uint8), exemplars)
+    assert max(max(call.args[0]["image"].shape) for call in passes.call_args_list) <= 512
+
+
 def test_arguments_that_do_not_go_together(counter, coins, boxes, exemplars):
     for arguments in (
         {},
