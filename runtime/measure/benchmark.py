@@ -19,7 +19,7 @@ from ssd_deploy.errors import BackendError, SSDError
 from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_COUNT, EXAMPLE_IMAGE, log
 from ssd_deploy.images import load_image
 from ssd_deploy.runtime.backends import RUNNERS, model_kind
-from ssd_deploy.runtime.backends.gpu import find_gpu
+from ssd_deploy.runtime.backends.gpu import find_gpu, require_gpu
 from ssd_deploy.runtime.measure import parity, timing
 from ssd_deploy.runtime.measure.doctor import environment
 from ssd_deploy.runtime.measure.timing import Photo, Subject
@@ -36,13 +36,17 @@ def benchmark(
     sizes: Sequence[tuple[int, int]] = SIZES,
     seconds: float = 3,
     baseline: bool = True,
+    device: str = "auto",
 ) -> dict[str, Any]:
-    """`reference` is the checkpoint that `model` came from, or `model` itself."""
+    """`reference` is the checkpoint that `model` came from, or `model` itself. The device "auto" is each there is."""
+    if device == "cuda":
+        require_gpu()
+    devices = [device] if device != "auto" else ["cuda", "cpu"] if find_gpu() else ["cpu"]
     stream = [(sample.image, sample.exemplars(3)) for sample in samples] or [
         (EXAMPLE_IMAGE, np.array(EXAMPLE_BOXES, float))
     ]
     labels = [len(sample.points) for sample in samples] or [EXAMPLE_COUNT]
-    has_torch, device = find_spec("torch") is not None, "cuda" if find_gpu() else "cpu"
+    has_torch = find_spec("torch") is not None
     skipped: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
         sized = [_photo_of_size(Path(scratch), *size) for size in sizes]
@@ -50,16 +54,15 @@ def benchmark(
         if baseline and has_torch:
             paper = Path(scratch) / "paper.safetensors"
             _in_new_process(timing.write_untrained_paper_model, paper)
-            plain = Subject("baseline: paper, plain", paper, "torch", device, "fp32", plain=True)
-            fused = [subject for subject in _subjects("paper, fused", paper) if subject.precision != "int8"]
+            plain = Subject("baseline: paper, plain", paper, "torch", devices[0], "fp32", plain=True)
+            fused = [subject for subject in _subjects("paper, fused", paper, devices) if subject.precision != "int8"]
             rows += _family([plain, *fused], sized, stream[:PAPER_PHOTOS], None, seconds, skipped)
         elif baseline:
             skipped.append("the baseline and the paper rows need PyTorch, and parity is against ONNX Runtime fp32")
         name = f"{Checkpoint.load(reference, weights=False).config.preset}, fused"
-        first = Subject(name, reference, *(("torch", device) if has_torch else ("onnx", "cpu")), "fp32")
-        others = [
-            subject for subject in _subjects(name if model == reference else model.name, model) if subject != first
-        ]
+        first = Subject(name, reference, *(("torch", devices[0]) if has_torch else ("onnx", "cpu")), "fp32")
+        subjects = _subjects(name if model == reference else model.name, model, devices)
+        others = [subject for subject in subjects if subject != first]
         rows += _family([first, *others], sized, stream, labels, seconds, skipped)
 
     for row in rows if baseline and has_torch else ():
@@ -70,7 +73,7 @@ def benchmark(
     return {"environment": environment(), "photos": len(stream), "rows": rows, "skipped": skipped, "passed": passed}
 
 
-def _subjects(name: str, model: Path) -> list[Subject]:
+def _subjects(name: str, model: Path, devices: Sequence[str]) -> list[Subject]:
     if model_kind(model) == "engine":
         return [Subject(name, model, "tensorrt", "cuda", "auto")]
     return [
@@ -78,7 +81,7 @@ def _subjects(name: str, model: Path) -> list[Subject]:
         for (backend, device), precisions in reversed(RUNNERS.items())
         for precision in (precisions[::-1] if model_kind(model) == "checkpoint" else ["auto"])
         # A CPU only emulates fp16.
-        if backend != "torch" and (find_gpu() if device == "cuda" else precision != "fp16")
+        if backend != "torch" and device in devices and (device, precision) != ("cpu", "fp16")
     ]
 
 

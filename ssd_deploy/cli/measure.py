@@ -95,6 +95,7 @@ def benchmark(
     size: Annotated[list[str] | None, Option(metavar="HxW", help="Default: 384x576, 768x1152 and 1152x1728.")] = None,
     seconds: Annotated[float, Option(min=0, help="The least time to spend on each latency.")] = 3,
     baseline: Annotated[bool, Option(help="Measure the paper network too.")] = True,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto: the CPU, and the GPU if any.")] = "auto",
     as_json: Json = False,
 ) -> None:
     """Check every backend against PyTorch, and time it. Fails if one breaks its tolerance."""
@@ -108,7 +109,7 @@ def benchmark(
         raise InputError(f"each side of --size must be a multiple of {SIDE_MULTIPLE} from 384 to {PASS_SIZES[0][0]}.")
     origin = model_path(reference or (path if model_kind(path) == "checkpoint" else None))
     samples = read_dataset(data, labels or ()).split(split)[:images] if data else []
-    report = benchmark(path, origin, samples, sizes, seconds, baseline)
+    report = benchmark(path, origin, samples, sizes, seconds, baseline, device)
     print(json.dumps(report) if as_json else printing.benchmark(report))
     if not report["passed"]:
         log.error("error: a row breaks its parity tolerance.")

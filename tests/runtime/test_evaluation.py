@@ -15,7 +15,7 @@ from ssd_deploy.export.graph import build_graph
 from ssd_deploy.files import DEFAULT_MODEL
 from ssd_deploy.runtime.measure import evaluation, parity
 from tests.drawing import BLUE, RED, centres, scattered, table
-from tests.support import SHARED, STORED, discs, needs_data, run, write_discs
+from tests.support import SHARED, STORED, discs, needs_data, needs_no_gpu, run, write_discs
 
 
 def test_evaluate_reports_scores_predictions_and_worst_cases(tmp_path):
@@ -103,6 +103,11 @@ def test_benchmark_passes_on_the_default_model():
     assert {("torch", "fp32"), ("onnx", "fp32"), ("onnx", "int8")} <= set(rows)
     assert 0 < rows["onnx", "fp32"]["parity"]["density_error"] < 1e-4 < rows["onnx", "int8"]["parity"]["density_error"]
     assert all(row["sizes"]["384x384"]["network"]["runs"] and row["peak_memory_mb"] > 50 for row in rows.values())
+
+
+@needs_no_gpu
+def test_benchmark_refuses_a_device_that_is_not_there():
+    assert "no NVIDIA GPU" in run("benchmark", "--device", "cuda", ok=False).err
 
 
 def test_benchmark_fails_on_disturbed_weights(tmp_path):
