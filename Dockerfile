@@ -1,5 +1,5 @@
 # The page and the HTTP API, with the model inside. See docs/deployment.md.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # For a GPU: serve,cuda,tensorrt. Those bring CUDA's libraries, and `docker run --gpus` brings the driver.
 ARG EXTRAS=serve

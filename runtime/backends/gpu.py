@@ -50,10 +50,10 @@ def require_gpu() -> Gpu:
 
 def extra_for_this_driver(extra: str) -> str:
     """The extra that does here what `cuda`, `tensorrt` or `tensorrt-rtx` does with CUDA 13."""
+    if JETSON_RELEASE.exists():
+        return "jetson"
     gpu = find_gpu()
-    if gpu is None or gpu.runs_cuda_13:
-        return extra
-    return "jetson" if JETSON_RELEASE.exists() else f"{extra}-cu12"
+    return extra if gpu is None or gpu.runs_cuda_13 else f"{extra}-cu12"
 
 
 def driver_advice() -> str:
@@ -65,7 +65,8 @@ def driver_advice() -> str:
         "The cuda, tensorrt and tensorrt-rtx extras need CUDA 13: driver 580 or later, and compute capability 7.5. "
         f"This driver runs CUDA {gpu.cuda[0]}.{gpu.cuda[1]}, and the card has {gpu.capability}."
     )
+    if JETSON_RELEASE.exists():
+        return f"{need} Update to JetPack 7."
     if gpu.cuda[0] < 12:
         return f"{need} Update the driver."
-    extras = ",".join(dict.fromkeys(map(extra_for_this_driver, ("cuda", "tensorrt"))))
-    return f"{need} For CUDA 12, use a new environment and {install_command(extras)}."
+    return f"{need} For CUDA 12, use a new environment and {install_command('cuda-cu12,tensorrt-cu12')}."

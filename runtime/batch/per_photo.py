@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ssd_deploy.boxes import Regions, parse_regions, tidy_name
 from ssd_deploy.boxes.forms import without_repeats
@@ -19,12 +19,11 @@ from ssd_deploy.runtime.counting.decisions import Decision, Review
 from ssd_deploy.runtime.counting.schema import Object
 from ssd_deploy.runtime.maps.areas import Areas
 
-T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class PerPhoto(Generic[T]):
+class PerPhoto[T]:
     source: Path
     entries: dict[Path, T]  # by input
     every_entry: list[T]  # also those of photos that are not among the inputs

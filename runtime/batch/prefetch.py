@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def map_ahead[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Like `map`, with `threads` items under way while the caller uses a result."""
     pool, pending = ThreadPoolExecutor(threads), deque[Future[R]]()
     try:

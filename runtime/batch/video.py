@@ -13,8 +13,6 @@ from ssd_deploy.errors import InputError
 # These state no length; FFmpeg's is a guess from what the file holds.
 ENDLESS_FORMATS = ("mpeg", "mpegts", "mpegvideo")
 LEAST_SLACK = 0.05  # seconds
-# Before release 19, which Python 3.10 lacks, PyAV refuses a title that is not UTF-8 unless told otherwise.
-ANY_TITLE: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 @dataclass
@@ -50,7 +48,7 @@ def video_frames(path: Path, every: int) -> Iterator[tuple[int, float | None, np
         raise InputError(f"{path} cannot be read: there is no such file.")
     number, damaged, first_time = 0, 0, None
     try:
-        with av.open(str(path.absolute()), **ANY_TITLE) as container:
+        with av.open(str(path.absolute())) as container:
             if not (stream := container.streams.best("video")):
                 raise InputError(f"{path} holds no video.")
             tracks = {each.index: Track(each.type == "video") for each in container.streams}

@@ -70,7 +70,7 @@ def merged(parts: Sequence[Found]) -> Found:
     for one, other in _pairs_at_one_place(everything, sources):
         if is_object[one] and is_object[other]:
             # Two objects in one source are two objects, however close: only one can be the other source's.
-            claims = {(one, sources[other]), (other, sources[one])}
+            claims = {(one, int(sources[other])), (other, int(sources[one]))}
             if claims & matched:
                 continue
             matched |= claims

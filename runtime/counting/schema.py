@@ -1,6 +1,6 @@
 """A result as plain data. `Result.to_dict`, the CLI's JSON and the HTTP API all have this one form."""
 
-from typing_extensions import TypedDict  # on Python 3.10 and 3.11, FastAPI reads only this one
+from typing import TypedDict
 
 Object = TypedDict("Object", {"class": str, "x": float, "y": float, "box": list[float], "score": float})
 

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,7 +24,6 @@ from ssd_deploy.runtime.measure import parity, timing
 from ssd_deploy.runtime.measure.doctor import environment
 from ssd_deploy.runtime.measure.timing import Photo, Subject
 
-T = TypeVar("T")
 SIZES = ((384, 576), (768, 1152), (1152, 1728))
 PAPER_PHOTOS = 3  # the paper rows take seconds a photo on a CPU
 
@@ -125,7 +124,7 @@ def _photo_of_size(folder: Path, height: int, width: int) -> Photo:
     return path, np.hstack([centres - 23, centres + 23])
 
 
-def _in_new_process(function: Callable[..., T], *arguments: object) -> T:
+def _in_new_process[T](function: Callable[..., T], *arguments: object) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(function, *arguments).result()

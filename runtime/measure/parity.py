@@ -35,14 +35,14 @@ def compare(outcome: Outcome, expected: Outcome, labels: Sequence[int] | None, p
         "worst_relative_difference": float((differences / np.maximum(expected.counts, 1)).max()),
     }
     share, objects = COUNT_TOLERANCE[precision]
-    passed = (
+    passed = bool(
         error <= DENSITY_TOLERANCE[precision] and (np.abs(sums - wanted) <= np.maximum(share * wanted, objects)).all()
     )
     if labels:
         report |= count_errors(outcome.counts, labels)
         if precision == "int8" and len(labels) >= INT8_MAE_FROM_PHOTOS:
             passed &= not _is_clearly_worse(outcome.counts, expected.counts, labels)
-    return report | {"passed": bool(passed)}
+    return report | {"passed": passed}
 
 
 def _is_clearly_worse(counts: Sequence[float], reference: Sequence[float], labels: Sequence[int]) -> bool:

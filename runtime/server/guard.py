@@ -74,7 +74,7 @@ class Guard:
                 return await receive()
             try:
                 message = await asyncio.wait_for(receive(), max(0.01, deadline - loop.time()))
-            except asyncio.TimeoutError:
+            except TimeoutError:
                 raise HTTPException(408, f"the upload took more than {UPLOAD_SECONDS} seconds.") from None
             received += len(message.get("body", b""))
             is_whole = not message.get("more_body")

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import TypeVar
 
 from starlette.requests import Request
 
@@ -11,7 +10,6 @@ from ssd_deploy.runtime.counting.counter import Counter
 from ssd_deploy.runtime.server.store import Store
 from ssd_deploy.runtime.server.workers import Workers
 
-T = TypeVar("T")
 MOST_EXEMPLAR_FILES, MOST_EXEMPLAR_BYTES = 64, 256 << 20
 
 
@@ -20,7 +18,7 @@ class Service:
         self.counter, self.workers = counter, Workers(counter.backend.useful_threads)
         self.exemplars = Store("exemplars", MOST_EXEMPLAR_FILES, MOST_EXEMPLAR_BYTES, _pixel_bytes)
 
-    async def in_turn(self, request: Request, work: Callable[[], T], slot: str | None = None) -> T:
+    async def in_turn[T](self, request: Request, work: Callable[[], T], slot: str | None = None) -> T:
         return await self.workers.run(work, _departure(request), slot)
 
     def keep(self, exemplar_file: bytes) -> tuple[str, Exemplars]:

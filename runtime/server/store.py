@@ -3,18 +3,15 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 from ssd_deploy.errors import InputError
-
-T = TypeVar("T")
 
 
 class Forgotten(InputError):
     """An id is unknown, or what it named has made room for something newer."""
 
 
-class Store(Generic[T]):
+class Store[T]:
     """The least recently used goes first. The newest always stays."""
 
     def __init__(self, kind: str, most_items: int, most_bytes: int, size_of: Callable[[T], int]) -> None:

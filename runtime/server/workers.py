@@ -6,12 +6,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from ssd_deploy.errors import SSDError
 from ssd_deploy.runtime.counting.progress import watched_by
 
-T = TypeVar("T")
 MOST_QUICK_TILES = 2
 GIVE_WAY_SECONDS = 3  # before each tile; with no bound, a stream of small photos would starve a large one
 
@@ -38,7 +36,7 @@ class Workers:
         self._quick_jobs, self._no_quick_jobs = 0, threading.Event()
         self.slots: dict[str, Ticket] = {}
 
-    async def run(self, work: Callable[[], T], departure: Awaitable[object], slot: str | None = None) -> T:
+    async def run[T](self, work: Callable[[], T], departure: Awaitable[object], slot: str | None = None) -> T:
         """`work` may be started twice. `departure` ends when the client leaves."""
         ticket = Ticket(asyncio.Event())
         if slot:
@@ -59,7 +57,7 @@ class Workers:
             if slot and self.slots.get(slot) is ticket:
                 del self.slots[slot]
 
-    async def _in_its_lane(self, work: Callable[[], T], ticket: Ticket) -> T:
+    async def _in_its_lane[T](self, work: Callable[[], T], ticket: Ticket) -> T:
         """The boxes decide how many tiles a photo has, so a count shows only once it runs that it is long.
 
         It then starts over in the other lane, and holds no decoded photo while it waits there.
@@ -80,7 +78,7 @@ class Workers:
         else:
             self._no_quick_jobs.set()
 
-    def _watched(self, work: Callable[[], T], ticket: Ticket) -> T:
+    def _watched[T](self, work: Callable[[], T], ticket: Ticket) -> T:
         with watched_by(partial(self._before_pass, ticket)):
             return work()
 

@@ -1,7 +1,7 @@
 """The whole network (paper, figure 3). This plain form is the definition, the test oracle and the speed baseline."""
 
 from functools import partial
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,6 @@ from ssd_deploy.model.enhancement import CrossEnhancement
 from ssd_deploy.model.locator import Locator
 from ssd_deploy.model.roi_align import roi_align
 from ssd_deploy.model.similarity import SimilarityLearning, similarity
-
-AnyHead = TypeVar("AnyHead", bound="Head")
 
 
 class Maps(NamedTuple):
@@ -41,7 +39,7 @@ class Head(nn.Module):
         self.locator = Locator(config) if config.locator else None
 
     @classmethod
-    def from_checkpoint(cls: type[AnyHead], checkpoint: Checkpoint) -> AnyHead:
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         head = cls(checkpoint.config)
         try:
             head.load_state_dict({name: torch.from_numpy(value) for name, value in checkpoint.weights.items()})

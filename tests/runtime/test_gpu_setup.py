@@ -48,7 +48,7 @@ def test_a_provider_that_loads_but_has_no_cudnn_is_passed_over(card, monkeypatch
     [
         ("8.6", (12, 4), False, "[cuda-cu12,tensorrt-cu12]"),
         ("6.1", (13, 0), False, "[cuda-cu12,tensorrt-cu12]"),
-        ("8.7", (12, 6), True, "[jetson]"),
+        ("8.7", (12, 6), True, "JetPack 7"),
         ("8.6", (11, 8), False, "Update the driver"),
     ],
 )
@@ -58,6 +58,12 @@ def test_doctor_names_the_install_for_an_old_driver(card, capability, cuda, jets
     monkeypatch.setattr(doctor, "RUNNERS", [("tensorrt", "cuda")])
     warning = run("doctor", ok=False).out.partition("Warning: ")[2]
     assert "driver 580" in warning and advice in warning
+
+
+def test_a_jetson_is_pointed_to_its_own_extra(card, monkeypatch):
+    card.return_value = Gpu("a stand-in", "8.7", (13, 2))
+    monkeypatch.setattr(gpu, "JETSON_RELEASE", mock.Mock(exists=lambda: True))
+    assert (gpu.extra_for_this_driver("tensorrt"), gpu.driver_advice()) == ("jetson", "")
 
 
 def test_doctor_notices_one_onnxruntime_installed_over_the_other(card, monkeypatch):

@@ -10,8 +10,8 @@ def write_video(path, codec, frames, ticks=None, sound=None, rotation=0, **optio
     """`ticks` are the frames' times in 25ths of a second. `sound` is a codec and a length in seconds."""
     with av.open(str(path), "w", options=options) as container:
         video = container.add_stream(codec, rate=RATE)
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        video.cctx.height, video.cctx.width = frames[0].shape[:2]
+        video.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)
         audio = sound and container.add_stream(sound[0], rate=48000, layout="mono")

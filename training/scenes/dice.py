@@ -2,12 +2,9 @@
 
 import math
 import random
-from typing import TypeVar
 
 import cv2
 import numpy as np
-
-T = TypeVar("T")
 
 
 class Dice(random.Random):
@@ -18,7 +15,7 @@ class Dice(random.Random):
     def chance(self, probability: float) -> bool:
         return self.random() < probability
 
-    def among(self, *options: T) -> T:
+    def among[T](self, *options: T) -> T:
         return self.choice(options)
 
     def log_uniform(self, low: float, high: float) -> float:
