@@ -1,3 +1,3 @@
 """Checkpoint to ONNX, in each precision."""
 
-ONNX_FORMAT_VERSION = 2
+ONNX_FORMAT_VERSION = 3

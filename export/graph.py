@@ -16,7 +16,7 @@ from ssd_deploy.export.graph_locator import Locator
 from ssd_deploy.export.graph_regression import Regression
 from ssd_deploy.export.graph_similarity import Enhancement, cosine, roi_align, sampling_matrix, unit_rms
 from ssd_deploy.export.precision import to_fp16
-from ssd_deploy.resnet import backbone_weights
+from ssd_deploy.resnet import adapted_weights
 
 MASKED_LOGIT = -1e4  # within fp16's range, and far below any real logit
 
@@ -34,7 +34,7 @@ def trace(checkpoint: Checkpoint, ranges: Ranges) -> tuple[onnx.ModelProto, dict
     g = Builder(ranges)
     used = g.op("Cast", g.op("Greater", "groups", g.constant(-1, np.int32)), to=TensorProto.FLOAT)
     shares = g.narrow(g.op("Unsqueeze", g.op("Div", used, g.op("ReduceSum", used, [1])), [1]))
-    fine, pyramid = backbone(g, backbone_weights(), "image", config.levels)
+    fine, pyramid = backbone(g, adapted_weights(checkpoint), "image", config.levels)
     sheets = [
         unit_rms(g, g.op("Concat", *stage, axis=0), width) for stage, width in zip(pyramid, STAGE_CHANNELS, strict=True)
     ]

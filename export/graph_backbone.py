@@ -7,7 +7,7 @@ from ssd_deploy.checkpoint import Checkpoint, Ranges, Weights
 from ssd_deploy.config import PIXEL_MEAN, PIXEL_STD, Levels
 from ssd_deploy.export.builder import Builder
 from ssd_deploy.files import DEFAULT_MODEL
-from ssd_deploy.resnet import BLOCKS
+from ssd_deploy.resnet import blocks_for
 
 
 def is_backbone(quantizable_name: str) -> bool:
@@ -15,7 +15,7 @@ def is_backbone(quantizable_name: str) -> bool:
 
 
 def bundled_ranges() -> Ranges:
-    """The backbone is frozen, so one calibration of it serves every model."""
+    """An adaptation changes the backbone little, so one calibration of it serves every model."""
     ranges = Checkpoint.load(DEFAULT_MODEL, weights=False).int8_ranges
     return {name: span for name, span in ranges.items() if is_backbone(name)}
 
@@ -30,23 +30,21 @@ def backbone(g: Builder, weights: Weights, image: str, levels: Levels) -> tuple[
     x = g.quantize(g.op("Relu", _stem(g, weights["stem.weight"], weights["stem.bias"], image)), "stem")
     x = g.quantize(g.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]), "stem")
 
-    pyramid: list[list[str]] = []
-    for layer, blocks in enumerate((*BLOCKS[:-1], levels[-1][-1] + 1)):
-        pyramid.append([])
-        for block in range(blocks):
-            name = f"layers.{layer}.{block}"
-            stride = 2 if layer and not block else 1
-            y = conv(conv(x, f"{name}.conv1", relu=True), f"{name}.conv2", stride, relu=True)
-            terms = conv(y, f"{name}.conv3"), x if block else conv(x, f"{name}.shortcut", stride)
-            total = g.op("Add", *terms)
-            x = g.quantize(g.op("Relu", total), f"{name}.out")
-            if not layer:
-                fine = x
-            elif block in levels[layer - 1]:
-                # In INT8 a second 8-bit sum costs less than requantizing the first for the ReLU.
-                total = g.op("Add", *terms) if g.ranges else total
-                pyramid[-1].append(g.transpose(g.quantize(total, f"{name}.sum"), 0, 2, 3, 1))
-    return fine, pyramid[1:]
+    pyramid: list[list[str]] = [[] for _ in levels]
+    for layer, block in blocks_for(levels):
+        name = f"layers.{layer}.{block}"
+        stride = 2 if layer and not block else 1
+        y = conv(conv(x, f"{name}.conv1", relu=True), f"{name}.conv2", stride, relu=True)
+        terms = conv(y, f"{name}.conv3"), x if block else conv(x, f"{name}.shortcut", stride)
+        total = g.op("Add", *terms)
+        x = g.quantize(g.op("Relu", total), f"{name}.out")
+        if not layer:
+            fine = x
+        elif block in levels[layer - 1]:
+            # In INT8 a second 8-bit sum costs less than requantizing the first for the ReLU.
+            total = g.op("Add", *terms) if g.ranges else total
+            pyramid[layer - 1].append(g.transpose(g.quantize(total, f"{name}.sum"), 0, 2, 3, 1))
+    return fine, pyramid
 
 
 def _stem(g: Builder, kernel: np.ndarray, bias: np.ndarray, image: str) -> str:

@@ -14,7 +14,7 @@ from ssd_deploy.config import Config
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import DEFAULT_MODEL, PathLike, write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "ssd_deploy"
 
 Weights = dict[str, np.ndarray]

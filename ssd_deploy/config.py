@@ -42,6 +42,7 @@ class Config:
     locator: bool = False  # whether it also gives each object a centre, a box and an appearance
     levels: Levels = EVERY_LEVEL
     pools_early: bool = False  # a class's exemplars are averaged before the mixing layers, and not after the decoder
+    adaptation_rank: int = 0  # of the trained change to each of the backbone's kernels; 0 leaves them as they are
 
     @property
     def output_stride(self) -> int:

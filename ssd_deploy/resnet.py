@@ -1,12 +1,14 @@
-"""The frozen ResNet-50's weights: fetched once, checked, and with BatchNorm folded into the convolutions."""
+"""The ResNet-50's weights: fetched once, checked, with BatchNorm folded in, and with a model's adaptation added."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
-from ssd_deploy.checkpoint import Weights
+from ssd_deploy.checkpoint import Checkpoint, Weights
+from ssd_deploy.config import Levels
 from ssd_deploy.errors import InputError
 from ssd_deploy.files import log, sha256
 
@@ -15,6 +17,8 @@ FILE_NAME = "model.safetensors"
 SHA256 = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888"
 PATH_VARIABLE = "SSD_DEPLOY_BACKBONE"
 BLOCKS = (3, 4, 6, 3)  # of layer1 to layer4
+STEM_WIDTH = 64
+ADAPTATION = "adapt."  # begins the names of its tensors in a checkpoint
 
 
 def local_backbone() -> Path | None:
@@ -67,3 +71,43 @@ def backbone_weights() -> Weights:
         folded[f"{name}.weight"] = stored[f"{conv}.weight"] * gain[:, None, None, None]
         folded[f"{name}.bias"] = stored[f"{norm}.bias"] - stored[f"{norm}.running_mean"] * gain
     return folded
+
+
+def blocks_for(levels: Levels) -> list[tuple[int, int]]:
+    """The layer and the number of each block, up to the last that gives a level."""
+    counts = (*BLOCKS[:-1], levels[-1][-1] + 1)
+    return [(layer, block) for layer, count in enumerate(counts) for block in range(count)]
+
+
+def kernel_sizes(levels: Levels) -> dict[str, tuple[int, int]]:
+    """For each convolution that runs: its outputs, and the weights that each has."""
+    sizes, inputs = {"stem": (STEM_WIDTH, 3 * 7 * 7)}, STEM_WIDTH
+    for layer, block in blocks_for(levels):
+        name, width = f"layers.{layer}.{block}", STEM_WIDTH << layer
+        sizes[f"{name}.conv1"] = width, inputs
+        sizes[f"{name}.conv2"] = width, width * 3 * 3
+        sizes[f"{name}.conv3"] = 4 * width, width
+        if not block:
+            sizes[f"{name}.shortcut"] = 4 * width, inputs
+        inputs = 4 * width
+    return sizes
+
+
+def adaptation_key(conv: str, factor: str) -> str:
+    return f"{conv.replace('.', '_')}_{factor}"
+
+
+def adapted_kernel(conv: str, kernel: Any, adaptation: Any) -> Any:
+    """For NumPy arrays or for tensors. Each output changes in proportion to its norm, since those differ widely."""
+    up, down = (adaptation[adaptation_key(conv, factor)] for factor in ("up", "down"))
+    norms = (kernel * kernel).sum((1, 2, 3)) ** 0.5
+    return kernel + ((norms[:, None] * up) @ down).reshape(kernel.shape)
+
+
+def adapted_weights(checkpoint: Checkpoint) -> Weights:
+    """As `backbone_weights`, for the backbone that this checkpoint was trained with."""
+    weights, config = backbone_weights(), checkpoint.config
+    adaptation = {name.removeprefix(ADAPTATION): value for name, value in checkpoint.weights.items()}
+    for conv in kernel_sizes(config.levels) if config.adaptation_rank else ():
+        weights[f"{conv}.weight"] = adapted_kernel(conv, weights[f"{conv}.weight"], adaptation)
+    return weights

@@ -5,19 +5,19 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from ssd_deploy.config import Levels
+from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.export.builder import Builder
 from ssd_deploy.export.graph_backbone import backbone, bundled_ranges
 from ssd_deploy.model.backbone import Features, unit_rms
-from ssd_deploy.resnet import backbone_weights
+from ssd_deploy.resnet import adapted_weights
 from ssd_deploy.runtime.backends.onnx_runtime import CPU, session_options
 
 
 class Int8Backbone:
-    def __init__(self, levels: Levels, dtype: torch.dtype) -> None:
-        self.levels, self.dtype = levels, dtype
+    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+        self.levels, self.dtype = checkpoint.config.levels, dtype
         g = Builder(bundled_ranges())
-        fine, pyramid = backbone(g, backbone_weights(), "image", levels)
+        fine, pyramid = backbone(g, adapted_weights(checkpoint), "image", self.levels)
         names = [g.transpose(fine, 0, 2, 3, 1), *(level for stage in pyramid for level in stage)]
         image = helper.make_tensor_value_info("image", TensorProto.UINT8, ["batch", "height", "width", 3])
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]

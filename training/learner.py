@@ -56,8 +56,12 @@ class Learner:
         self._enhancement_every = recipe.enhancement_every if device.type == "cpu" else 1
         self._features: Callable[[Tensor], Features] = self.model.features
         self._maps, config = _Lending(head).forward, head.config
-        if device.type == "cpu" and config.preset == "compact" and not int8_saturates():
-            self._features = Int8Backbone(config.levels, torch.bfloat16 if self.mixed_precision else torch.float32)
+        head.adapt.requires_grad_(recipe.backbone_rate > 0)
+        suits_int8 = device.type == "cpu" and config.preset == "compact" and not int8_saturates()
+        if suits_int8 and not recipe.backbone_rate:
+            self._features = Int8Backbone(
+                head.to_checkpoint(), torch.bfloat16 if self.mixed_precision else torch.float32
+            )
         if torch.distributed.is_initialized():
             self._maps = DistributedDataParallel(_Lending(head), find_unused_parameters=self._enhancement_every > 1)
         if compiled:

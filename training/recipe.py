@@ -14,6 +14,7 @@ class Recipe:
     epochs: int | None = None  # given: whole photos in epochs, with the rate falling by 0.95 after each
     enhancement_rates: tuple[float, ...] = (1, 1, 1)  # by stage, as shares of the learning rate
     locator_rate: float = 1  # likewise
+    backbone_rate: float = 0  # likewise, for its adaptation; at 0 no gradient passes through the backbone
     enhancement_every: int = 1  # it learns on every Nth step on a CPU; the others skip a quarter of the work
     shots: tuple[int, ...] = (3,)  # exemplars of each crop, step after step
     beta2: float = 0.999
@@ -27,9 +28,9 @@ class Recipe:
 
     def rate_share(self, parameter: str) -> float:
         block, place = parameter.split(".")[:2]
-        return (
-            self.enhancement_rates[int(place)] if block == "enhance" else self.locator_rate if block == "locator" else 1
-        )
+        if block == "enhance":
+            return self.enhancement_rates[int(place)]
+        return {"locator": self.locator_rate, "adapt": self.backbone_rate}.get(block, 1)
 
     def rate_factor(self, step: int, progress: float, steps_per_epoch: int) -> float:
         if self.epochs:

@@ -17,7 +17,7 @@ from ssd_deploy.errors import InputError
 from ssd_deploy.files import atomic, write_atomically
 from ssd_deploy.training.recipe import Recipe
 
-STATE_FORMAT_VERSION = 3
+STATE_FORMAT_VERSION = 4
 COLUMNS = (
     "step",
     "seconds",

@@ -22,6 +22,7 @@ from ssd_deploy.files import DEFAULT_MODEL, log
 from ssd_deploy.images import load_image
 from ssd_deploy.limits import SIDE_MULTIPLE
 from ssd_deploy.model.fused import FusedHead
+from ssd_deploy.resnet import ADAPTATION
 from ssd_deploy.runtime.backends.onnx_runtime import usable_cores
 from ssd_deploy.runtime.backends.pytorch import require_cuda
 from ssd_deploy.training.batches import Batches
@@ -33,6 +34,7 @@ from ssd_deploy.training.run_folder import Progress, RunFolder
 from ssd_deploy.training.scenes.materials import Materials
 
 COMPILE_FROM_STEPS, COMPILE_FROM_MINUTES = 2000, 15  # compiling takes minutes
+ADAPTATION_RANK = 32
 FIT_EVERY, MOST_FIT_IMAGES = 8, 2000  # the object stage is fitted on one image for every eight of the run
 
 
@@ -68,6 +70,10 @@ def train(run: Run) -> Path:
     start = Checkpoint.load(model_path(run.init)) if run.init and not saved else None
     config = _config(run, saved.config if saved else _upgraded(start.config) if start else None)
     recipe = _recipe(run, saved.recipe if saved else default_recipe(config.preset, fine_tuning=bool(start)))
+    if recipe.backbone_rate and not config.adaptation_rank:
+        config = replace(config, adaptation_rank=ADAPTATION_RANK)
+    if saved and config != saved.config:
+        raise InputError("--resume cannot change the network of a run.")
     sets, empty, validation = _read(run)
     if not sets and (recipe.epochs or start) and recipe.real_share == 1:
         raise InputError("name a folder of labelled photos, or train on composed scenes alone with --real-share 0.")
@@ -118,6 +124,7 @@ def _started_from(start: Checkpoint, config: Config) -> FusedHead:
     fresh = FusedHead(config).to_checkpoint().weights
     bundled = Checkpoint.load(DEFAULT_MODEL).weights if config != start.config else {}
     added = {name: bundled.get(name, value) for name, value in fresh.items() if name.startswith("locator")}
+    added |= {name: value for name, value in fresh.items() if name.startswith(ADAPTATION)}
     kept = {
         name: value for name, value in start.weights.items() if config.enhancement or not name.startswith("enhance")
     }
@@ -142,10 +149,7 @@ def _worth_compiling(recipe: Recipe, device: torch.device) -> bool:
 def _config(run: Run, inherited: Config | None) -> Config:
     if inherited and run.preset not in (None, inherited.preset):
         raise InputError(f"the weights to start from are of the {inherited.preset} preset, not of {run.preset}.")
-    config = replace(inherited or PRESETS[run.preset or "compact"], **run.ablations)
-    if run.resume and RunFolder(run.out).state.exists() and config != inherited:
-        raise InputError("--resume cannot change the network of a run.")
-    return config
+    return replace(inherited or PRESETS[run.preset or "compact"], **run.ablations)
 
 
 def _recipe(run: Run, base: Recipe) -> Recipe:

@@ -13,7 +13,7 @@ from ssd_deploy.files import read_text, write_atomically
 from ssd_deploy.runtime.backends.gpu import Gpu
 from ssd_deploy.runtime.backends.profiles import Profile
 
-SIDECAR_FORMAT_VERSION = 2
+SIDECAR_FORMAT_VERSION = 3
 SUFFIXES = (".engine", ".plan", ".trt")
 
 

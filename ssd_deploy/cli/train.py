@@ -25,6 +25,9 @@ def train(
     minutes: Annotated[float | None, Option(min=0.01, help="Stop after this much time.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images in a step, over all processes.")] = None,
     lr: Annotated[float | None, Option(min=0, help="The peak learning rate.")] = None,
+    backbone_rate: Annotated[
+        float | None, Option(min=0, help="Adapt the backbone too, at this share of the rate. Default: 0.")
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     val: Annotated[list[Path] | None, Option(help="Validate on this folder, not on the data's val split.")] = None,
     labels: LabelSources = None,
@@ -60,6 +63,7 @@ def train(
         "minutes": minutes,
         "batch_size": batch_size,
         "learning_rate": lr,
+        "backbone_rate": backbone_rate,
         "seed": seed,
         "real_share": real_share,
         "crops": tuple(crop) if crop else None,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.config import STAGE_CHANNELS, STAGE_STRIDES, Config
 from ssd_deploy.errors import InputError
+from ssd_deploy.model.adaptation import Adaptation
 from ssd_deploy.model.backbone import Backbone, Features, Pyramid
 from ssd_deploy.model.conv4d import CenterPivotConv4d
 from ssd_deploy.model.decoder import Decoder
@@ -37,6 +38,7 @@ class Head(nn.Module):
         self.learn = SimilarityLearning(config, self.layer)
         self.decoder = Decoder(config)
         self.locator = Locator(config) if config.locator else None
+        self.adapt = Adaptation(config)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -95,7 +97,7 @@ class SSD(nn.Module):
         self.head = head
 
     def features(self, images: Tensor) -> Features:
-        return self.backbone(images, self.head.config.levels)
+        return self.backbone(images, self.head.config.levels, self.head.adapt)
 
     def forward(self, images: Tensor, boxes: Tensor) -> Tensor:
         """RGB in 0..255, [B, H, W, 3] with sides that are multiples of 32, and boxes [B, K, 4] -> density."""

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from ssd_deploy.checkpoint import Checkpoint
-from ssd_deploy.config import PRESETS, SIZE_UNIT
+from ssd_deploy.config import SIZE_UNIT
 from ssd_deploy.files import DEFAULT_MODEL
-from ssd_deploy.model.backbone import Backbone
+from ssd_deploy.model.network import SSD, Head
 from ssd_deploy.training.int8_backbone import Int8Backbone
 from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
 from ssd_deploy.training.scenes.scene import Scene
@@ -73,8 +73,8 @@ def test_fit_objects_gives_a_checkpoint_its_stage(tmp_path):
 
 
 def test_the_int8_backbone_gives_nearly_the_features_of_the_plain_one(coins):
-    images, levels = torch.tensor(np.stack([coins[:96, :128], coins[96:192, :128]])), PRESETS["compact"].levels
-    quick, plain = Int8Backbone(levels, torch.float32)(images), Backbone()(images, levels)
+    images, bundled = torch.tensor(np.stack([coins[:96, :128], coins[96:192, :128]])), Checkpoint.load(DEFAULT_MODEL)
+    quick, plain = Int8Backbone(bundled, torch.float32)(images), SSD(Head.from_checkpoint(bundled)).features(images)
     pairs = zip([quick.fine, *chain(*quick.pyramid)], [plain.fine, *chain(*plain.pyramid)], strict=True)
     assert max((ours - theirs).norm() / theirs.norm() for ours, theirs in pairs) < 0.25
 
