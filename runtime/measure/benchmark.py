@@ -15,7 +15,7 @@ from PIL import Image
 
 from ssd_deploy.checkpoint import Checkpoint
 from ssd_deploy.datasets import Sample
-from ssd_deploy.errors import BackendError, SSDError
+from ssd_deploy.errors import BackendError, InputError, SSDError
 from ssd_deploy.files import EXAMPLE_BOXES, EXAMPLE_COUNT, EXAMPLE_IMAGE, log
 from ssd_deploy.images import load_image
 from ssd_deploy.runtime.backends import RUNNERS, model_kind
@@ -40,6 +40,8 @@ def benchmark(
     """`reference` is the checkpoint that `model` came from, or `model` itself. The device "auto" is each there is."""
     if device == "cuda":
         require_gpu()
+    if device == "cpu" and model_kind(model) == "engine":
+        raise InputError(f"{model} is an engine, which runs only on a GPU. Leave out --device cpu.")
     devices = [device] if device != "auto" else ["cuda", "cpu"] if find_gpu() else ["cpu"]
     stream = [(sample.image, sample.exemplars(3)) for sample in samples] or [
         (EXAMPLE_IMAGE, np.array(EXAMPLE_BOXES, float))

@@ -248,6 +248,18 @@ def test_a_stale_or_foreign_engine_says_how_to_rebuild_it(engine, change, cause,
     assert cause in error and "ssd-deploy build-engine" in error
 
 
+def test_a_sidecar_of_format_2_opens(engine, tmp_path):
+    header = json.loads(engine_file.Sidecar.path_for(engine).read_text()) | {"format": 2}
+    del header["config"]["adaptation_rank"]
+    engine_file.Sidecar.path_for(old := tmp_path / "old.engine").write_text(json.dumps(header))
+    sidecar = engine_file.Sidecar.load(old)
+    assert sidecar.config == PRESETS["compact"] and sidecar.scorer
+
+
+def test_benchmark_does_not_run_an_engine_when_kept_to_the_cpu(engine):
+    assert "only on a GPU" in run("benchmark", "--model", engine, "--device", "cpu", ok=False).err
+
+
 def test_an_engine_for_another_gpu(engine, trt):
     sidecar = engine_file.Sidecar.load(engine)
     sidecar.gpu, sidecar.compute_capability = "one card", "8.6"
