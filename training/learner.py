@@ -10,7 +10,6 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ssd_deploy.model.backbone import Features
 from ssd_deploy.model.network import SSD, Head, Maps
-from ssd_deploy.runtime.backends.onnx_runtime import int8_saturates
 from ssd_deploy.training.batches import Batch
 from ssd_deploy.training.int8_backbone import Int8Backbone
 from ssd_deploy.training.locator_losses import appearance_loss, box_loss, centre_loss
@@ -57,8 +56,7 @@ class Learner:
         self._features: Callable[[Tensor], Features] = self.model.features
         self._maps, config = _Lending(head).forward, head.config
         head.adapt.requires_grad_(recipe.backbone_rate > 0)
-        suits_int8 = device.type == "cpu" and config.preset == "compact" and not int8_saturates()
-        if suits_int8 and not recipe.backbone_rate:
+        if device.type == "cpu" and config.preset == "compact" and not recipe.backbone_rate:
             self._features = Int8Backbone(
                 head.to_checkpoint(), torch.bfloat16 if self.mixed_precision else torch.float32
             )
