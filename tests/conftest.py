@@ -12,8 +12,6 @@ from ssd_deploy.runtime.measure.timing import write_untrained_paper_model
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
-# The workers inherit it. PyTorch's idle threads would otherwise spin on the other worker's core.
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 
 @pytest.fixture(scope="session", autouse=True)
